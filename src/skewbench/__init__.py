@@ -1,0 +1,1 @@
+"""A reproducibility benchmark for long-tail and domain-generalization methods."""

@@ -1,0 +1,1 @@
+"""Grids, plans, the training engine and the local worker pool."""

@@ -1,0 +1,1 @@
+"""What every other package shares: settings, records, manifests and the store."""

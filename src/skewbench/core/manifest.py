@@ -1,0 +1,104 @@
+"""A launched grid as the store knows it: all that `status` and `report` need, without the grid file."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from skewbench.core.records import Stored
+from skewbench.core.settings import Settings
+
+Selection = Literal["last", "source-val", "leave-one-out", "oracle", "swad"]
+Group = Literal["all", "many", "medium", "few"]
+
+
+class Claim(Settings):
+    """`method` scores higher than `baseline` on `metric`, unless `expect` says otherwise."""
+
+    text: str
+    method: str
+    baseline: str
+    task: str | None = None
+    """A task's label or its dataset. A grid file may leave it out to mean every task."""
+    metric: Group | Literal["worst"] = "all"
+    """On a domain task, a group is averaged over the held-out domains; `worst` is the lowest domain."""
+    expect: Literal["higher", "lower", "not-higher"] = "higher"
+    selection: Selection | None = None
+    """By default `last` on a long-tail task and `source-val` on a domain task."""
+
+
+class Task(Stored):
+    label: str
+    """Unique in the grid, such as `cifar100-lt-100` or `pacs`."""
+    dataset: str
+    recipe: str
+    backbone: str
+    imbalance: float | None = None
+    split_seed: int = 0
+    domains: tuple[str, ...] = ()
+    """All of the dataset's domains; none on a long-tail task."""
+    targets: tuple[str, ...] = ()
+    """The domains that the grid holds out in turn."""
+    overrides: dict[str, JsonValue] = {}
+    """The recipe's settings that the grid changes, such as `{"main.epochs": 100}`."""
+    deviation: str | None = None
+    """How the accepted copy of the data differs from the standard one."""
+    toy: bool = False
+    """The embedded digits: no evidence about the papers."""
+
+
+class Run(Stored):
+    task: str
+    held_out: tuple[str, ...] = ()
+    """No domain on a long-tail task; the target; or two, in an extra run for `leave-one-out`."""
+    method: str
+    variant: dict[str, JsonValue] = {}
+    """The swept values that apply to this method."""
+    overrides: dict[str, JsonValue] = {}
+    """The settings that the grid fixes for this method but not for the whole task."""
+    draw: int = 0
+    drawn: dict[str, JsonValue] = {}
+    """The searched values of this draw; none in draw 0, which is the defaults."""
+    seed: int
+    stages: tuple[str, ...]
+    """The keys of its stages, first to last."""
+    setup: str
+    """A hash of data, recipe, method and revisions, but not of seed, draw or held-out domain.
+
+    Runs may be pooled only if it is equal.
+    """
+
+    @property
+    def key(self) -> str:
+        return self.stages[-1]
+
+    @property
+    def variant_label(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.variant.items())
+
+    @property
+    def label(self) -> str:
+        """Unique in the grid."""
+        words = [self.task, "+".join(self.held_out), self.method, self.variant_label]
+        words += [f"draw {self.draw}" if self.draw else "", f"seed {self.seed}"]
+        return " ".join(word for word in words if word)
+
+
+class Manifest(Stored):
+    format: Literal[1] = 1
+    name: str
+    description: str = ""
+    definition: str
+    """A hash of the grid apart from its methods and seeds: launches that agree on it add up."""
+    commands: tuple[str, ...] = ()
+    tasks: tuple[Task, ...]
+    runs: tuple[Run, ...]
+    claims: tuple[Claim, ...] = ()
+    """Each with `task` set to a task's label."""
+
+    def after(self, earlier: "Manifest | None") -> "Manifest":
+        """This launch together with the other seeds and methods of an earlier launch of the same grid."""
+        if earlier is None or earlier.definition != self.definition:
+            return self
+        runs = {run.label: run for run in (*earlier.runs, *self.runs)}
+        commands = dict.fromkeys((*earlier.commands, *self.commands))
+        return self.model_copy(update={"runs": tuple(runs.values()), "commands": tuple(commands)})

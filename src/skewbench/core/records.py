@@ -1,0 +1,102 @@
+"""What a stage leaves behind. A run's record is that of its last stage."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+Role = Literal["train", "val", "test", "oracle"]
+
+
+class Stored(BaseModel):
+    """A value that skewbench writes into the store and reads back."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class SplitSummary(Stored):
+    hash: str
+    fingerprint: str
+    """Of the dataset's content."""
+    classes: tuple[str, ...]
+    train_counts: tuple[int, ...]
+    """Training images per class, summed over the source domains."""
+    deviation: str | None = None
+    """How this copy of the data differs from the standard one."""
+
+
+class Part(Stored):
+    """The images of one role in one domain. A long-tail task's only domain is ""."""
+
+    role: Role
+    domain: str
+    total: tuple[int, ...] | None
+    """Images per class; None in an imported record."""
+
+
+class Score(Stored):
+    accuracy: float
+    """The fraction of the part's images that are classified correctly."""
+    loss: float | None = None
+    """Mean cross-entropy."""
+    correct: tuple[int, ...] | None = None
+    """Per class; None in an imported record."""
+
+
+class Evaluation(Stored):
+    step: int
+    """The number of updates made in this stage."""
+    scores: tuple[Score, ...]
+    """One for each of the record's `parts`, in their order."""
+
+
+class Cost(Stored):
+    """Of this stage alone, over all its attempts."""
+
+    seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    """Time on a GPU, divided by the number of workers that shared it."""
+    steps: int = 0
+    images: int = 0
+
+
+class Record(Stored):
+    format: Literal[1] = 1
+    key: str
+    parent: str | None = None
+    label: str
+    """For people: the first run that needed this stage. Manifests say which runs it serves."""
+    stage: str
+    """`main`, `refine`, `head` or `adjust`."""
+    settings: dict[str, JsonValue]
+    """Everything that the keys of this stage and of its ancestors hash."""
+    split: SplitSummary
+    parts: tuple[Part, ...]
+    checkpoints: tuple[Evaluation, ...]
+    """In order of step. The last is the end of the stage."""
+    swad: Evaluation | None = None
+    losses: tuple[tuple[int, float], ...] = ()
+    """(step, mean training loss since the entry before)."""
+    per_class: dict[str, tuple[float | None, ...]] = {}
+    """Diagnostics, inherited from earlier stages: `radius`, and `centroid_shift` from training to test."""
+    cost: Cost = Cost()
+    provenance: dict[str, JsonValue] = {}
+    """Recorded, not hashed: device, threads, versions, commit, paths, time."""
+    notes: tuple[str, ...] = ()
+    """What a reader should know, such as a fast path that failed."""
+
+
+class Failure(Stored):
+    key: str
+    reason: str
+    """One line."""
+    traceback: str = ""
+    log: str | None = None
+
+
+class Progress(Stored):
+    key: str
+    stage: str
+    step: int
+    steps: int
+    time: float
+    """Seconds since the epoch."""

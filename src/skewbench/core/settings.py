@@ -1,0 +1,75 @@
+"""Validated, frozen settings, and the reading of the TOML files that hold them."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from skewbench.core.errors import InputError, unknown
+
+
+class Settings(BaseModel):
+    """A frozen value that refuses unknown fields."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, serialize_by_alias=True
+    )
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def digest(value: object) -> str:
+    """A short hash of a JSON value that does not depend on the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        last_line = f"line {len(path.read_bytes().splitlines())}, the end of the file"
+        reason = str(error).replace("end of document", last_line)
+        raise InputError(f"{path} is not valid TOML: {reason}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def validated(model: type[SettingsT], values: Mapping[str, Any], where: str) -> SettingsT:
+    """`values` as a `model`, or an `InputError` that starts with `where` and names each bad key."""
+    try:
+        # Strict JSON validation takes a list for a tuple, but neither "3" nor `true` for a number.
+        return model.model_validate_json(json.dumps(values, default=str), strict=True)
+    except ValidationError as error:
+        problems = dict.fromkeys(_explain(model, problem) for problem in error.errors())
+        raise InputError(f"{where}: " + "\n  ".join(problems)) from None
+
+
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    *parents, name = [part for part in problem["loc"] if isinstance(part, str)] or [""]
+    key = ".".join([*parents, name])
+    if problem["type"] == "extra_forbidden":
+        return str(unknown("key", name, _keys_below(model, parents)))
+    if problem["type"] == "missing":
+        return f"{key!r} is missing"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
+    return f"{key} = {problem['input']!r:.80}: {problem['msg'].replace('Input', 'it', 1)}"
+
+
+def _keys_below(annotation: Any, path: list[str]) -> list[str]:
+    """The field names of the models that `path` leads to, through any tuples and unions."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return [key for inner in get_args(annotation) for key in _keys_below(inner, path)]
+    fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+    if not path:
+        return list(fields)
+    return _keys_below(fields.get(path[0], annotation), path[1:])

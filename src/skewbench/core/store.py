@@ -1,0 +1,121 @@
+"""The store: plain files, each with one writer, published by rename."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from skewbench.core.errors import InputError, unknown
+from skewbench.core.files import publish
+from skewbench.core.manifest import Manifest
+from skewbench.core.records import Failure, Progress, Record, Stored
+
+log = logging.getLogger(__name__)
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @classmethod
+    def at(cls, out: str | Path) -> "Store":
+        return cls(Path(out).expanduser().resolve())
+
+    def record_path(self, key: str) -> Path:
+        return self.root / "records" / f"{key}.json"
+
+    def failure_path(self, key: str) -> Path:
+        return self.root / "failures" / f"{key}.json"
+
+    def progress_path(self, key: str) -> Path:
+        return self.root / "progress" / f"{key}.json"
+
+    def weights_path(self, key: str) -> Path:
+        return self.root / "weights" / f"{key}.pt"
+
+    def checkpoint_folder(self, key: str) -> Path:
+        return self.root / "checkpoints" / key
+
+    def manifest_path(self, grid: str) -> Path:
+        return self.root / "grids" / f"{grid}.json"
+
+    def report_folder(self, grid: str) -> Path:
+        return self.root / "reports" / grid
+
+    def record(self, key: str) -> Record | None:
+        return _read(self.record_path(key), Record)
+
+    def failure(self, key: str) -> Failure | None:
+        return _read(self.failure_path(key), Failure)
+
+    def progress(self, key: str) -> Progress | None:
+        return _read(self.progress_path(key), Progress)
+
+    def save(self, value: Record | Failure | Progress) -> None:
+        paths = {Record: self.record_path, Failure: self.failure_path, Progress: self.progress_path}
+        publish(paths[type(value)](value.key), value.model_dump_json() + "\n")
+
+    def names(self, folder: str) -> set[str]:
+        """The keys or grid names in one of the store's folders, from a single listing."""
+        path = self.root / folder
+        files = os.listdir(path) if path.is_dir() else []  # noqa: PTH208 (a Path for each is slow)
+        return {name.rsplit(".", 1)[0] for name in files if not name.startswith(".")}
+
+    def manifests(self, grid: str | Path | None = None) -> list[Manifest]:
+        """The manifest of one grid, given by name or by its file, or those of all launched grids."""
+        names = sorted(self.names("grids"))
+        if not names:
+            raise InputError(f"no grid has been run in {self.root}; name the store with --out")
+        if grid is not None:
+            name = Path(grid).name.removesuffix(".toml")
+            if name not in names:
+                raise InputError(f"in {self.root}: {unknown('grid', name, names)}")
+            names = [name]
+        manifests = {name: _read(self.manifest_path(name), Manifest) for name in names}
+        if damaged := [name for name, manifest in manifests.items() if manifest is None]:
+            raise InputError(f"{self.manifest_path(damaged[0])} is damaged; run the grid again to rewrite it")
+        return [manifest for manifest in manifests.values() if manifest]
+
+    def add_manifest(self, manifest: Manifest) -> Manifest:
+        path = self.manifest_path(manifest.name)
+        with self.lease(f"grid-{manifest.name}", wait=True):
+            merged = manifest.after(_read(path, Manifest))
+            publish(path, merged.model_dump_json() + "\n")
+        return merged
+
+    @contextmanager
+    def lease(self, name: str, *, wait: bool = False) -> Iterator[bool]:
+        with lease(self.root / "leases" / f"{name}.lock", wait=wait) as held:
+            yield held
+
+
+@contextmanager
+def lease(path: Path, *, wait: bool = False) -> Iterator[bool]:
+    """Whether this process may do the work that `path` stands for. The lease ends with its holder."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(path, timeout=-1 if wait else 0))
+            held = True
+        except Timeout:
+            held = False
+        yield held
+
+
+def _read(path: Path, model: type[StoredT]) -> StoredT | None:
+    """None for a file that is missing or damaged, so that its work is done again."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        if any(problem["loc"] == ("format",) for problem in error.errors()):
+            raise InputError(f"{path} was written by a newer skewbench; upgrade to read it") from None
+        log.warning("%s is damaged and counts as missing", path)
+        return None

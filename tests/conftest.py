@@ -1,0 +1,35 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps the tests away from the user's own data and cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SKEWBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SKEWBENCH_DATA", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """`real_data("lists.tar.xz")` is a folder with that archive unpacked."""
+    if not (archives := os.environ.get("SKEWBENCH_TEST_DATA")):
+        pytest.skip("SKEWBENCH_TEST_DATA does not name the folder with the real data's archives")
+    unpacked = {}
+
+    def unpack(name):
+        if name not in unpacked:
+            unpacked[name] = tmp_path_factory.mktemp("real")
+            with tarfile.open(Path(archives) / name) as archive:
+                archive.extractall(unpacked[name], filter="data")
+        return unpacked[name]
+
+    return unpack
