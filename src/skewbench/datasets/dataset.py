@@ -1,0 +1,92 @@
+"""An indexed dataset: its labels, its images and its splits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from PIL import Image
+
+from skewbench.core.errors import InputError
+from skewbench.core.files import Folders
+from skewbench.core.jobs import SplitSpec
+from skewbench.core.records import Role, SplitSummary
+from skewbench.core.settings import digest
+from skewbench.datasets.catalogue import Indices
+from skewbench.datasets.declaration import Declaration
+from skewbench.datasets.images import decode
+from skewbench.datasets.index import Index, content_digest
+from skewbench.datasets.pixels import Pixels, load_pixels
+from skewbench.datasets.splits import draw_roles, ids_hash
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    roles: Mapping[Role, Indices]
+    """Ascending indices into the dataset. A role without images is absent."""
+    summary: SplitSummary
+    role_hashes: Mapping[Role, str]
+
+
+class Dataset:
+    def __init__(self, declaration: Declaration, index: Index, folders: Folders) -> None:
+        self.name = declaration.name
+        self.default_imbalance = declaration.default_imbalance
+        self.classes = index.catalogue.classes
+        self.domains = index.catalogue.domains
+        self.ids = index.catalogue.ids
+        """The position in the official file for CIFAR and the digits, else the path below the folder."""
+        self.labels = index.catalogue.labels
+        self.domain_ids = index.catalogue.domain_ids
+        self.fingerprint = index.fingerprint
+        self.deviation = index.deviation
+        """How an accepted copy differs from the standard one."""
+        self.edition = index.edition
+        """Which one this is, of a dataset that has several standard copies."""
+        self._takes_imbalance = declaration.takes_imbalance
+        self._index = index
+        self._folders = folders
+        self._in_memory = index.catalogue.decoding == "pixels"
+
+    @cached_property
+    def pixels(self) -> Pixels | None:
+        """[N, H, W, 3] for a dataset of small images; None for image files."""
+        if not self._in_memory:
+            return None
+        if (pixels := load_pixels(self._index, self._folders)) is None:
+            raise InputError(f"{self._folders.cache} has lost the images of {self.name}; run the grid again")
+        return pixels
+
+    def read(self, index: int) -> Image.Image:
+        """In RGB at its own size. Threads may call this at once."""
+        if self.pixels is not None:
+            return Image.fromarray(self.pixels[index])
+        catalogue = self._index.catalogue
+        try:
+            content = (catalogue.root / catalogue.files[index]).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {catalogue.where(index)}: {error.strerror}") from None
+        if content_digest(content) != self._index.digests[index].tobytes():
+            raise InputError(f"{catalogue.where(index)} has changed since the launch; run the grid again")
+        return decode(content, catalogue.decoding)
+
+    def split(self, spec: SplitSpec) -> Split:
+        if spec.imbalance is None:
+            spec = spec.model_copy(update={"imbalance": self.default_imbalance})
+        elif not self._takes_imbalance:
+            raise InputError(f"{self.name} takes no imbalance: its published lists fix the training set")
+        try:
+            roles = draw_roles(self._index, spec)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        hashes = {
+            role: ids_hash([self.ids[index] for index in indices.tolist()], numbers=self._in_memory)
+            for role, indices in roles.items()
+        }
+        summary = SplitSummary(
+            hash=digest(hashes),
+            fingerprint=self.fingerprint,
+            classes=self.classes,
+            train_counts=tuple(self._index.catalogue.counts(roles["train"]).tolist()),
+            deviation=self.deviation,
+        )
+        return Split(roles, summary, hashes)

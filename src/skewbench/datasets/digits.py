@@ -1,0 +1,61 @@
+"""The two toy datasets made from the handwritten digits that come with scikit-learn."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from skewbench.core.files import Folders
+from skewbench.core.records import Role
+from skewbench.datasets.catalogue import Catalogue, Entry, Indices
+from skewbench.datasets.declaration import Declaration
+from skewbench.datasets.index import Index
+from skewbench.datasets.pixels import index_pixels
+
+# The rarest digit has 174 images.
+LONG_TAIL_ROLES: list[Role] = [*["train"] * 120, *["val"] * 14, *["test"] * 40]  # type: ignore[list-item]
+FIXED_POINT = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Digits(Declaration):
+    toy: bool = True
+    angles: tuple[int, ...] = ()
+    """One domain for each, in degrees anticlockwise."""
+
+    def index(self, folders: Folders, path: Path | None, earlier: Index | None, accept: bool) -> Index:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        grey = digits.images.astype(np.int64) * 255 // 16
+        by_class = [np.flatnonzero(digits.target == label) for label in range(10)]
+        entries = []
+        for number, angle in enumerate(self.angles):
+            for label, members in enumerate(by_class):
+                share = members[number :: len(self.angles)]
+                grey[share] = rotated(grey[share], angle)
+                entries += [Entry(str(position), str(label), f"rot{angle:02}") for position in share]
+        if not self.angles:
+            for label, members in enumerate(by_class):
+                pairs = zip(members, LONG_TAIL_ROLES, strict=False)
+                entries += [Entry(str(position), str(label), role=role) for position, role in pairs]
+        pixels = grey[[int(entry.id) for entry in entries], :, :, None].repeat(3, axis=3).astype(np.uint8)
+        no_files = np.zeros((0, 3), dtype=np.int64)
+        return index_pixels(Catalogue.of(entries, Path(), "pixels"), pixels, no_files, folders)
+
+
+def rotated(images: Indices, degrees: int) -> Indices:
+    """[N, S, S] images turned bilinearly, in integers so that no library's version can change a pixel."""
+    size = images.shape[1]
+    cos, sin = (round(FIXED_POINT * turn(math.radians(degrees))) for turn in (math.cos, math.sin))
+    # Coordinates about the centre are doubled, which makes them whole.
+    axis = 2 * np.arange(size) - (size - 1)
+    y, x = np.meshgrid(axis, axis, indexing="ij")
+    pixel = 2 * FIXED_POINT
+    row_weights, column_weights = (
+        np.maximum(pixel - np.abs(source[:, :, None] - FIXED_POINT * axis), 0)
+        for source in (cos * y + sin * x, cos * x - sin * y)
+    )
+    total: Indices = np.einsum("yxr,yxc,nrc->nyx", row_weights, column_weights, images)
+    return (total + pixel**2 // 2) // pixel**2

@@ -1,0 +1,86 @@
+"""Reads every new or changed image once: to digest it, and to learn before training that it decodes."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import UnidentifiedImageError
+
+from skewbench.core.errors import InputError
+from skewbench.datasets.catalogue import Catalogue, Indices
+from skewbench.datasets.images import decode
+from skewbench.datasets.index import DIGEST_BYTES, Index, content_digest, fingerprint
+from skewbench.datasets.messages import progress, some
+
+BATCH = 256
+THREADS = min(8, os.cpu_count() or 1)
+
+
+def stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
+    """The change time is in it because `cp -p` and `rsync -a` restore the modification time."""
+    status = os.stat(path)  # noqa: PTH116 (a Path for each image is slow)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def scan(catalogue: Catalogue, earlier: Index | None) -> Index:
+    """Takes the digests of unchanged files from `earlier`."""
+    stamps = _stamps(catalogue)
+    digests = np.zeros((len(stamps), DIGEST_BYTES), dtype=np.uint8)
+    unchanged = np.zeros(len(stamps), dtype=bool)
+    if earlier and earlier.catalogue.root == catalogue.root:
+        position = {file: index for index, file in enumerate(earlier.catalogue.files)}
+        before = np.array([position.get(file, -1) for file in catalogue.files])
+        unchanged = (before >= 0) & (earlier.stamps[before] == stamps).all(axis=1)
+        digests[unchanged] = earlier.digests[before[unchanged]]
+    _read_all(catalogue, np.flatnonzero(~unchanged), digests)
+    return Index(catalogue, digests, stamps, fingerprint(catalogue, digests))
+
+
+def _stamps(catalogue: Catalogue) -> Indices:
+    stamps = np.zeros((len(catalogue.files), 3), dtype=np.int64)
+    root = str(catalogue.root)
+    faults = []
+    for index, file in enumerate(catalogue.files):
+        try:
+            stamps[index] = stamp(f"{root}/{file}")
+        except OSError as error:
+            faults.append((index, error.strerror or str(error)))
+    _refuse(catalogue, faults, "missing")
+    return stamps
+
+
+def _read_all(catalogue: Catalogue, indices: Indices, digests: NDArray[np.uint8]) -> None:
+    batches = [indices[start : start + BATCH] for start in range(0, len(indices), BATCH)]
+    faults = []
+    with progress(f"checking {len(indices):,} images", len(indices)) as advance:
+        pool = ThreadPoolExecutor(THREADS)
+        try:
+            results = pool.map(partial(_read_batch, catalogue, digests), batches)
+            for batch, found in zip(batches, results, strict=True):
+                faults += found
+                advance(len(batch))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    _refuse(catalogue, faults, "unreadable")
+
+
+def _read_batch(catalogue: Catalogue, digests: NDArray[np.uint8], batch: Indices) -> list[tuple[int, str]]:
+    faults = []
+    for index in batch.tolist():
+        try:
+            content = (catalogue.root / catalogue.files[index]).read_bytes()
+            decode(content, catalogue.decoding, small=True)
+            digests[index] = np.frombuffer(content_digest(content), dtype=np.uint8)
+        except UnidentifiedImageError:
+            faults.append((index, "not an image in a format that Pillow reads"))
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            faults.append((index, getattr(error, "strerror", None) or str(error)))
+    return faults
+
+
+def _refuse(catalogue: Catalogue, faults: list[tuple[int, str]], kind: str) -> None:
+    if faults:
+        lines = [f"{catalogue.where(index)}: {reason}" for index, reason in faults]
+        raise InputError(f"{kind} images ({len(faults):,} of {len(catalogue.ids):,}):\n  {some(lines)}")

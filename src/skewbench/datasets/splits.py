@@ -1,0 +1,158 @@
+"""Which images train, validate and test. NumPy keeps the stream of `RandomState` the same for ever."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from skewbench.core.errors import InputError, unknown
+from skewbench.core.jobs import SplitSpec
+from skewbench.core.records import Role
+from skewbench.datasets.catalogue import Catalogue, Indices
+from skewbench.datasets.index import Index
+from skewbench.datasets.messages import some
+
+Roles = dict[Role, Indices]
+
+SPARE_VAL_PER_CLASS = 20
+
+
+def draw_roles(index: Index, spec: SplitSpec) -> Roles:
+    catalogue = index.catalogue
+    _check(catalogue, spec)
+    roles = _domain_roles(catalogue, spec) if catalogue.domains else _long_tail_roles(index, spec)
+    return {role: np.sort(indices) for role, indices in roles.items() if len(indices)}
+
+
+def ids_hash(ids: Iterable[str], *, numbers: bool = False) -> str:
+    """SHA-256 of the sorted ids, each followed by a newline."""
+    ordered = sorted(ids, key=int) if numbers else sorted(ids)
+    return hashlib.sha256("".join(f"{name}\n" for name in ordered).encode()).hexdigest()
+
+
+def domain_seed(seed: int, domain: int) -> int:
+    """DomainBed's `seed_hash(trial_seed, env_i)`."""
+    return int(hashlib.md5(f"({seed}, {domain})".encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
+
+
+def long_tail_counts(sizes: Indices, imbalance: float) -> Indices:
+    """Cui et al.'s profile, with the classes ranked by size and equal ones by label."""
+    largest, last = int(sizes.max()), len(sizes) - 1
+    counts = np.empty_like(sizes)
+    # Keep this form: written with exp and log, it loses an image.
+    profile = [int(largest * (1 / imbalance) ** (rank / last)) for rank in range(len(sizes))]
+    counts[np.argsort(-sizes, kind="stable")] = profile
+    return np.minimum(counts, sizes)
+
+
+def _check(catalogue: Catalogue, spec: SplitSpec) -> None:
+    if spec.imbalance is not None and not 1 <= spec.imbalance < math.inf:
+        raise InputError(
+            f"imbalance is the largest class over the smallest, so 1 or more, not {spec.imbalance:g}"
+        )
+    if not 0 <= spec.split_seed < 2**32:
+        raise InputError(f"the split seed must be from 0 to {2**32 - 1}, not {spec.split_seed}")
+    if spec.held_out and not catalogue.domains:
+        raise InputError(f"there are no domains, so {spec.held_out[0]!r} cannot be held out")
+    for domain in spec.held_out:
+        if domain not in catalogue.domains:
+            raise unknown("domain", domain, catalogue.domains)
+    if catalogue.domains and set(spec.held_out) == set(catalogue.domains):
+        raise InputError(f"holding out {' and '.join(spec.held_out)} leaves no domain to train on")
+
+
+def _long_tail_roles(index: Index, spec: SplitSpec) -> Roles:
+    catalogue = index.catalogue
+    if catalogue.given.any():
+        roles: Roles = {role: np.flatnonzero(catalogue.given_as(role)) for role in ("train", "val", "test")}
+    else:
+        roles = _divide_classes(index, spec.split_seed)
+    _require_every_class(catalogue, roles, "")
+    if spec.imbalance is not None:
+        sizes = catalogue.counts(roles["train"])
+        roles["train"], spare = _cut(catalogue, roles["train"], sizes, spec.imbalance, spec.split_seed)
+        if not len(roles["val"]):
+            roles["val"] = spare
+    return roles
+
+
+def _divide_classes(index: Index, seed: int) -> Roles:
+    """A fifth of each class tests and a tenth validates. Copies of an image all take the first one's role."""
+    _, firsts, copy_of = np.unique(index.digests, axis=0, return_index=True, return_inverse=True)
+    random = np.random.RandomState(seed)
+    role_of = np.full(len(index.digests), "train")
+    for members in _by_class(index.catalogue, np.sort(firsts)):
+        random.shuffle(members)
+        tests = max(len(members) // 5, 1) if len(members) > 1 else 0
+        role_of[members[:tests]] = "test"
+        role_of[members[tests : tests + len(members) // 10]] = "val"
+    role_of = role_of[firsts[copy_of.ravel()]]
+    if "test" not in role_of:
+        raise InputError("no class has two different images, so none can be set aside to test")
+    return {role: np.flatnonzero(role_of == role) for role in ("train", "val", "test")}
+
+
+def _domain_roles(catalogue: Catalogue, spec: SplitSpec) -> Roles:
+    parts: dict[Role, list[Indices]] = {"train": [], "val": [], "test": [], "oracle": []}
+    sizes = np.zeros(len(catalogue.classes))
+    for number, domain in enumerate(catalogue.domains):
+        held_out = domain in spec.held_out
+        large_role: Role = "test" if held_out else "train"
+        inside = catalogue.domain_ids == number
+        large = np.flatnonzero(inside & (catalogue.given_as(large_role) | catalogue.given_as(None)))
+        small = np.flatnonzero(inside & catalogue.given_as("val"))
+        if not len(large):
+            need = "cannot be held out; name the others in `target`" if held_out else "must be held out"
+            raise InputError(f"domain {domain!r} has no {large_role} images, so it {need}")
+        divided = not len(small) and not (held_out and catalogue.given.any())
+        if not held_out:
+            # The expected size of the large part, so that the tail does not move with the run's seed.
+            sizes += catalogue.counts(large) * (4 if divided else 5)
+        if divided:
+            np.random.RandomState(domain_seed(spec.seed, number)).shuffle(large)
+            small, large = np.split(large, [len(large) // 5])
+        parts[large_role].append(large)
+        parts["oracle" if held_out else "val"].append(small)
+    roles: Roles = {role: np.sort(np.concatenate(found)) for role, found in parts.items() if found}
+    _require_every_class(catalogue, roles, f" with {' and '.join(spec.held_out) or 'no domain'} held out")
+    if spec.imbalance is not None:
+        expected = np.ceil(sizes / 5).astype(np.int64)
+        roles["train"], _ = _cut(catalogue, roles["train"], expected, spec.imbalance, spec.split_seed)
+        left = {catalogue.domains[number] for number in np.unique(catalogue.domain_ids[roles["train"]])}
+        if emptied := sorted(set(catalogue.domains) - left - set(spec.held_out)):
+            raise InputError(f"imbalance {spec.imbalance:g} leaves domain {emptied[0]!r} no training image")
+    return roles
+
+
+def _cut(
+    catalogue: Catalogue, pool: Indices, sizes: Indices, imbalance: float, seed: int
+) -> tuple[Indices, Indices]:
+    """The images that Cao et al.'s code keeps, and a few per class of those that it leaves."""
+    counts = long_tail_counts(sizes, imbalance)
+    if not counts.all():
+        raise InputError(
+            f"imbalance {imbalance:g} leaves class {catalogue.classes[counts.argmin()]!r} no training image: "
+            f"the largest class has only {sizes.max():,}"
+        )
+    random = np.random.RandomState(seed)
+    kept, spare = [], []
+    for members, count in zip(_by_class(catalogue, pool), counts, strict=True):
+        random.shuffle(members)
+        kept.append(members[:count])
+        spare.append(members[count : count + SPARE_VAL_PER_CLASS])
+    return np.concatenate(kept), np.concatenate(spare)
+
+
+def _by_class(catalogue: Catalogue, indices: Indices) -> list[Indices]:
+    ordered = indices[np.argsort(catalogue.labels[indices], kind="stable")]
+    return np.split(ordered, np.cumsum(catalogue.counts(indices))[:-1])
+
+
+def _require_every_class(catalogue: Catalogue, roles: Roles, when: str) -> None:
+    faults = []
+    for label in np.flatnonzero(catalogue.counts(roles["train"]) == 0):
+        example = catalogue.where(int(np.argmax(catalogue.labels == label)))
+        faults.append(f"{catalogue.classes[label]!r}, the class of {example}")
+    if faults:
+        raise InputError(f"classes that have no training image{when}:\n  {some(faults)}")
