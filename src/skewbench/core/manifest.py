@@ -94,6 +94,8 @@ class Manifest(Stored):
     runs: tuple[Run, ...]
     claims: tuple[Claim, ...] = ()
     """Each with `task` set to a task's label."""
+    imported: bool = False
+    """A DomainBed sweep: nothing can train its runs, and they join other grids' tables."""
 
     def after(self, earlier: "Manifest | None") -> "Manifest":
         """This launch together with the other seeds and methods of an earlier launch of the same grid."""

@@ -1,0 +1,267 @@
+"""Which accuracies stand side by side. Each comparison becomes a table, and most become a figure too."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pydantic import JsonValue
+
+from skewbench.core.manifest import Selection
+from skewbench.results import captions
+from skewbench.results.accuracy import GROUPS
+from skewbench.results.model import GridResults, Metric, Row, TaskResults, settings_text
+from skewbench.results.options import ReportOptions
+from skewbench.results.samples import Sample, within_seeds
+from skewbench.results.selection import RULES
+
+Kind = Literal["groups", "domains", "selection", "sweep", "validation", "imbalance", "datasets"]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    method: str
+    samples: Sequence[Sample | None]
+    """One for each column; None where the grid has no such run."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    kind: Kind
+    name: tuple[str, ...]
+    """The words of its file name."""
+    title: str
+    protocol: str
+    columns: Sequence[str]
+    blocks: dict[str, list[Line]]
+    """One for each held-out domain, or a single one named ""."""
+    task: str = ""
+    """Empty if it spans tasks."""
+    rule: Selection | None = None
+    headline: bool = False
+    axis: str = ""
+    positions: Sequence[JsonValue] = field(default_factory=tuple)
+    """Each column's value of `axis`."""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for lines in self.blocks.values() for line in lines]
+
+    def caption(self, options: ReportOptions) -> str:
+        samples = [sample for line in self.lines for sample in line.samples if sample]
+        return captions.sentences(captions.statistic(samples, options), self.protocol)
+
+
+def comparisons(grid: GridResults) -> list[Comparison]:
+    found = []
+    for results in grid.tasks:
+        for rule in results.rules:
+            if results.task.domains:
+                found.append(_by_domain(results, rule))
+            if results.has_shot_groups:
+                found.append(_by_group(results, rule, grid.options))
+        if len(results.rules) > 1:
+            found.append(_by_rule(results))
+        for setting in swept_settings(results):
+            found.extend(_by_setting(results, setting))
+    return [*found, *_by_imbalance(grid.tasks), *_by_dataset(grid.tasks)]
+
+
+def swept_settings(results: TaskResults) -> dict[str, list[JsonValue]]:
+    """Each swept setting's values: numbers ascending, anything else in the grid's order."""
+    values: dict[str, dict[str, JsonValue]] = defaultdict(dict)
+    for row in results.rows:
+        if not row.source:
+            for setting, value in row.variant.items():
+                values[setting][str(value)] = value
+    return {setting: _ordered(list(each.values())) for setting, each in values.items()}
+
+
+def numbers(values: Sequence[JsonValue]) -> list[float] | None:
+    """The values, if all of them are numbers."""
+    found = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+    return found if len(found) == len(values) else None
+
+
+def _ordered(values: list[JsonValue]) -> list[JsonValue]:
+    return [*sorted(found)] if (found := numbers(values)) else values
+
+
+def _lines(rows: Sequence[Row], samples: Callable[[Row], Sequence[Sample | None]]) -> list[Line]:
+    return [Line(row.label, row.method, samples(row)) for row in rows]
+
+
+def _aligned(columns: Sequence[Sequence[tuple[str, Row, Sample]]]) -> list[Line]:
+    """Lines from columns of (label, row, sample) that need not have the same labels."""
+    methods = {label: row.method for column in columns for label, row, _ in column}
+    by_label = [{label: sample for label, _, sample in column} for column in columns]
+    return [Line(label, method, [each.get(label) for each in by_label]) for label, method in methods.items()]
+
+
+def _of_task(
+    kind: Kind,
+    results: TaskResults,
+    rule: Selection,
+    columns: list[str],
+    blocks: dict[str, list[Line]],
+    note: str,
+) -> Comparison:
+    label = results.task.label
+    title = f"{label} by {'shot group' if kind == 'groups' else 'held-out domain'}"
+    if results.task.domains or rule != "last":
+        title += f", {captions.rule_name(rule)}"
+    protocol = captions.sentences(note, captions.protocol([results], [rule]))
+    headline = rule in (results.default_rule, "swad")
+    return Comparison(kind, (label, kind, rule), title, protocol, columns, blocks, label, rule, headline)
+
+
+def _by_domain(results: TaskResults, rule: Selection) -> Comparison:
+    summaries: dict[str, Metric] = {"Average": "all", "Worst": "worst"} if len(results.targets) > 1 else {}
+    lines = _lines(
+        results.rows_under(rule),
+        lambda row: [
+            *(row.sample(rule, "all", target) for target in results.targets),
+            *(row.sample(rule, metric) for metric in summaries.values()),
+        ],
+    )
+    note = "Average and worst are taken within each seed." if summaries else ""
+    return _of_task("domains", results, rule, [*results.targets, *summaries], {"": lines}, note)
+
+
+def _by_group(results: TaskResults, rule: Selection, options: ReportOptions) -> Comparison:
+    def block(target: str | None) -> list[Line]:
+        return _lines(
+            results.rows_under(rule), lambda row: [row.sample(rule, each, target) for each in GROUPS]
+        )
+
+    blocks = {target: block(target) for target in results.targets}
+    note = captions.shot_thresholds(options)
+    if results.task.domains:
+        note += " Groups are means over classes, All is over images."
+    if len(blocks) > 1:
+        blocks["Average" if "Average" not in blocks else "Average of all domains"] = block(None)
+        note += " The average is within each seed, over the domains that have the group."
+    return _of_task("groups", results, rule, [group.capitalize() for group in GROUPS], blocks, note)
+
+
+def _overall(results: TaskResults) -> str:
+    return "Averaged over held-out domains within each seed." if len(results.targets) > 1 else ""
+
+
+def _by_rule(results: TaskResults) -> Comparison:
+    label = results.task.label
+    lines = _lines(
+        results.rows,
+        lambda row: [row.sample(rule, "all") if rule in row.outcomes else None for rule in results.rules],
+    )
+    protocol = captions.sentences(_overall(results), captions.protocol([results], None))
+    columns = [captions.rule_name(rule) for rule in results.rules]
+    title = f"{label} by selection rule"
+    return Comparison(
+        "selection", (label, "selection"), title, protocol, columns, {"": lines}, label, headline=True
+    )
+
+
+def _by_setting(results: TaskResults, setting: str) -> Iterator[Comparison]:
+    """A line for each combination of the other swept settings, so that nothing is averaged over them."""
+    label, rule = results.task.label, results.default_rule
+    values = swept_settings(results)[setting]
+    columns = [str(value) for value in values]
+    swept = [row for row in results.rows if setting in row.variant and not row.source]
+
+    def lines(metric: Metric) -> list[Line]:
+        by_value = [[row for row in swept if str(row.variant[setting]) == column] for column in columns]
+        return _aligned(
+            [
+                [(row.label_without(setting), row, row.sample(rule, metric)) for row in rows]
+                for rows in by_value
+            ]
+        )
+
+    protocol = captions.sentences(_overall(results), captions.protocol([results], [rule]))
+    name, title = (label, "sweep", setting), f"{label}: test accuracy by {setting}"
+    test = Comparison(
+        "sweep", name, title, protocol, columns, {"": lines("all")}, label, rule, False, setting, values
+    )
+    yield test
+    validation = lines("validation")
+    if any(sample and sample.values for line in validation for sample in line.samples):
+        title = f"{label}: validation accuracy by {setting}"
+        yield replace(test, kind="validation", name=(*name, "val"), title=title, blocks={"": validation})
+
+
+def _across(tasks: Sequence[TaskResults], rules: Sequence[Selection]) -> list[Line]:
+    return _aligned(
+        [
+            [(row.label, row, row.sample(rule, "all")) for row in results.rows_under(rule)]
+            for results, rule in zip(tasks, rules, strict=True)
+        ]
+    )
+
+
+def _training(results: TaskResults) -> tuple[object, ...]:
+    task = results.task
+    return (task.recipe, task.backbone, settings_text(task.overrides), task.split_seed)
+
+
+def _by_imbalance(tasks: Sequence[TaskResults]) -> Iterator[Comparison]:
+    families: dict[tuple[object, ...], list[tuple[float, TaskResults]]] = defaultdict(list)
+    for results in tasks:
+        task = results.task
+        if task.imbalance is not None:
+            # Every folder of a user's images is the dataset `folder`; only its content tells them apart.
+            content = frozenset(results.fingerprints) if task.dataset == "folder" else None
+            families[task.dataset, content, task.targets, _training(results)].append(
+                (task.imbalance, results)
+            )
+    for family in families.values():
+        if len(family) > 1:
+            imbalances, members = zip(*sorted(family, key=lambda member: member[0]), strict=True)
+            dataset, rules = members[0].task.dataset, [results.default_rule for results in members]
+            yield Comparison(
+                "imbalance",
+                (dataset, "imbalance"),
+                f"{dataset} by imbalance",
+                captions.sentences(_overall(members[0]), captions.protocol(members, rules)),
+                [f"{imbalance:g}" for imbalance in imbalances],
+                {"": _across(members, rules)},
+                axis="Imbalance",
+                positions=imbalances,
+            )
+
+
+def _by_dataset(tasks: Sequence[TaskResults]) -> Iterator[Comparison]:
+    """Every task under its default rule, then the tasks that share another rule."""
+    if len(tasks) > 1:
+        yield _side_by_side(("datasets",), "All tasks", tasks, [results.default_rule for results in tasks])
+    for rule in RULES:
+        sharing = [results for results in tasks if rule in results.rules and rule != results.default_rule]
+        if len(sharing) > 1:
+            title = f"All tasks, {captions.rule_name(rule)}"
+            yield _side_by_side(("datasets", rule), title, sharing, [rule] * len(sharing))
+
+
+def _side_by_side(
+    name: tuple[str, ...], title: str, tasks: Sequence[TaskResults], rules: list[Selection]
+) -> Comparison:
+    columns, lines = [results.task.label for results in tasks], _across(tasks, rules)
+    distinct = len({results.task.dataset for results in tasks}) == len(tasks)
+    if distinct and len(set(map(_training, tasks))) == 1 and all(results.task.domains for results in tasks):
+        columns.append("Average")
+        lines = [replace(line, samples=[*line.samples, _average(line.samples)]) for line in lines]
+    note = "Domains are averaged within each seed." if any(len(each.targets) > 1 for each in tasks) else ""
+    protocol = captions.sentences(note, captions.protocol(tasks, rules))
+    return Comparison("datasets", name, title, protocol, columns, {"": lines})
+
+
+def _average(samples: Sequence[Sample | None]) -> Sample | None:
+    """Over tasks. A seed that one of them never planned counts as missing."""
+    present = [sample for sample in samples if sample]
+    if len(present) < len(samples):
+        return None
+    seeds = {seed for sample in present for seed in sample.values}
+    lacking = Sample(
+        gaps={seed: "missing" for seed in seeds if any(seed not in each.values for each in present)}
+    )
+    return within_seeds([lacking, *present])

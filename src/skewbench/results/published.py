@@ -1,0 +1,135 @@
+"""Published accuracies, and the conditions under which a row may be compared with one."""
+
+from dataclasses import dataclass
+
+from skewbench.core.manifest import Group, Selection
+from skewbench.results.model import Row, TaskResults
+
+SOURCES = {
+    "A": "as reprinted in Alshammari et al., arXiv 2203.14197, Tables 2 and 3",
+    "B": "zhangyongshun/BagofTricks-LT",
+    "C": "the model zoo of frank-xwang/RIDE-LongTailRecognition",
+    "D": "GZWQ/Awesome-Long-Tailed",
+    "E": "facebookresearch/classifier-balancing",
+    "F": "facebookresearch/DomainBed, results/2020_10_06_7df6f06 (20 draws, 3 seeds)",
+    "G": "the README of PCL's official repository (one run)",
+    "H": "the results table of kakaobrain/miro",
+}
+# The backbone is compared by itself.
+HARMLESS_SETTINGS = {"precision", "deterministic", "swad", "network.backbone"}
+
+
+@dataclass(frozen=True)
+class Published:
+    dataset: str
+    imbalance: float | None
+    backbone: str
+    recipes: tuple[str, ...]
+    methods: tuple[str, ...]
+    rule: Selection
+    source: str
+    groups: dict[Group, float]
+    """On a domain task, `all` is the average over every domain."""
+    domains: tuple[float, ...] = ()
+    """In the dataset's order."""
+
+
+def _groups(overall: float | None, shots: tuple[float, ...]) -> dict[Group, float]:
+    groups: dict[Group, float] = {"many": shots[0], "medium": shots[1], "few": shots[2]} if shots else {}
+    return groups if overall is None else groups | {"all": overall}
+
+
+def _methods(name: str) -> tuple[str, ...]:
+    return ("dro-learned", "dro-released") if name == "DRO-LT" else (name,)
+
+
+def _cifar(
+    classes: int, imbalance: int, name: str, source: str, overall: float | None, *shots: float
+) -> Published:
+    # The two recipes differ only after the first stage, so a method that trains nothing later matches both.
+    recipes = {"DRO-LT": ("cifar-released",), "crt": ("cifar-standard",)}.get(
+        name, ("cifar-standard", "cifar-released")
+    )
+    groups = _groups(overall, shots)
+    return Published(
+        f"cifar{classes}-lt", imbalance, "cifar-resnet32", recipes, _methods(name), "last", source, groups
+    )
+
+
+def _large(dataset: str, network: str, name: str, source: str, overall: float, *shots: float) -> Published:
+    backbone, groups = f"torchvision:{network}", _groups(overall, shots)
+    return Published(dataset, None, backbone, ("imagenet-lt",), _methods(name), "last", source, groups)
+
+
+def _domains(
+    dataset: str, method: str, rule: Selection, source: str, average: float, *each: float
+) -> Published:
+    recipes = ("pcl-paper",) if method == "pcl-released" else ("domainbed",)
+    return Published(
+        dataset, None, "torchvision:resnet50", recipes, (method,), rule, source, {"all": average}, each
+    )
+
+
+PUBLISHED = (
+    _cifar(100, 100, "ce", "A", 38.32),
+    _cifar(100, 100, "ce", "B", 37.73),
+    _cifar(100, 100, "ce", "C", 39.1, 66.1, 37.3, 10.6),
+    _cifar(100, 100, "DRO-LT", "D", None, 64.7, 50.0, 23.8),
+    _cifar(100, 100, "DRO-LT", "A", 47.31),
+    _cifar(100, 100, "ldam-drw", "A", 42.04),
+    _cifar(100, 100, "crt", "B", 40.26),
+    _cifar(100, 100, "tau-norm", "B", 40.96),
+    _cifar(100, 100, "balanced-softmax", "B", 42.99),
+    _cifar(100, 50, "ce", "A", 43.85),
+    _cifar(100, 50, "ldam-drw", "A", 46.62),
+    _cifar(100, 50, "DRO-LT", "A", 57.57),
+    _cifar(100, 50, "crt", "B", 45.36),
+    _cifar(100, 50, "tau-norm", "B", 45.69),
+    _cifar(100, 50, "balanced-softmax", "B", 46.55),
+    _cifar(100, 10, "ce", "A", 55.71),
+    _cifar(100, 10, "ldam-drw", "A", 58.71),
+    _cifar(100, 10, "DRO-LT", "A", 63.41),
+    _cifar(10, 100, "ce", "B", 71.95),
+    _cifar(10, 100, "crt", "B", 74.99),
+    _cifar(10, 100, "tau-norm", "B", 72.70),
+    _cifar(10, 100, "balanced-softmax", "B", 77.54),
+    _large("imagenet-lt", "resnet50", "DRO-LT", "A", 53.5, 64.0, 49.8, 33.1),
+    _large("imagenet-lt", "resnext50_32x4d", "ce", "E", 44.4, 65.9, 37.5, 7.7),
+    _large("imagenet-lt", "resnext50_32x4d", "crt", "E", 49.6, 61.8, 46.2, 27.4),
+    _large("inaturalist18", "resnet50", "ce", "A", 61.7),
+    _large("inaturalist18", "resnet50", "crt", "A", 65.2),
+    _large("inaturalist18", "resnet50", "DRO-LT", "A", 69.7),
+    _domains("pacs", "ce", "source-val", "F", 85.5, 84.7, 80.8, 97.2, 79.3),
+    _domains("pacs", "coral", "source-val", "F", 86.2, 88.3, 80.0, 97.5, 78.8),
+    _domains("vlcs", "ce", "source-val", "F", 77.5, 97.7, 64.3, 73.4, 74.6),
+    _domains("vlcs", "coral", "source-val", "F", 78.8, 98.3, 66.1, 73.4, 77.5),
+    _domains("office-home", "ce", "source-val", "F", 66.5, 61.3, 52.4, 75.8, 76.6),
+    _domains("office-home", "coral", "source-val", "F", 68.7, 65.3, 54.4, 76.5, 78.4),
+    _domains("office-home", "pcl-released", "swad", "G", 71.7, 67.3, 58.8, 79.4, 81.4),
+    _domains("office-home", "pcl-released", "source-val", "G", 68.2, 64.9, 53.3, 76.3, 78.4),
+    _domains("terra-incognita", "ce", "source-val", "F", 46.1, 49.8, 42.1, 56.9, 35.7),
+    _domains("terra-incognita", "coral", "source-val", "F", 47.6, 51.6, 42.2, 57.0, 39.8),
+    _domains("domainnet", "ce", "source-val", "F", 40.9, 58.1, 18.8, 46.7, 12.2, 59.6, 49.8),
+    _domains("domainnet", "coral", "source-val", "F", 41.5, 59.2, 19.7, 46.6, 13.4, 59.8, 50.1),
+    _domains("pacs", "ce", "swad", "H", 88.1),
+    _domains("vlcs", "ce", "swad", "H", 79.1),
+    _domains("office-home", "ce", "swad", "H", 70.6),
+    _domains("terra-incognita", "ce", "swad", "H", 50.0),
+    _domains("domainnet", "ce", "swad", "H", 46.5),
+)
+
+
+def published_for(results: TaskResults, row: Row) -> list[Published]:
+    task = results.task
+    changed = {*task.overrides, *row.overrides, *row.variant} - HARMLESS_SETTINGS
+    if changed or results.deviations or task.split_seed or row.source:
+        return []
+    backbone = (row.overrides | row.variant).get("network.backbone", task.backbone)
+    return [
+        entry
+        for entry in PUBLISHED
+        if (entry.dataset, entry.imbalance, entry.backbone) == (task.dataset, task.imbalance, backbone)
+        and task.recipe in entry.recipes
+        and row.method in entry.methods
+        and entry.rule in row.outcomes
+    ]

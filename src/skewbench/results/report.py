@@ -1,0 +1,118 @@
+"""Writes a grid's report folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from skewbench.core.errors import InputError
+from skewbench.core.files import publish, require_writable
+from skewbench.core.manifest import Manifest
+from skewbench.core.store import Store
+from skewbench.results.claims import Finding, judge
+from skewbench.results.collect import collect
+from skewbench.results.comparisons import Comparison, comparisons
+from skewbench.results.model import GridResults
+from skewbench.results.options import DEFAULT_OPTIONS, ReportOptions
+from skewbench.results.runs import COLUMNS, run_rows
+from skewbench.results.tables import build, formats, terminal
+from skewbench.results.tables.cells import Table
+from skewbench.results.text import FileNames, csv_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_FORMATS = {".md": formats.to_markdown, ".tex": formats.to_latex, ".csv": formats.to_csv}
+PICTURE_SUFFIXES = {".png", ".pdf", ".html"}
+
+
+def load_runs(store: Store, manifest: Manifest, options: ReportOptions = DEFAULT_OPTIONS) -> "pd.DataFrame":
+    """The rows of `runs.csv`."""
+    import pandas as pd
+
+    return pd.DataFrame(list(run_rows(collect(store, manifest, options))), columns=list(COLUMNS))
+
+
+def write_report(
+    store: Store,
+    manifest: Manifest,
+    options: ReportOptions = DEFAULT_OPTIONS,
+    *,
+    console: Console | None = None,
+) -> Path:
+    """Writes the report and returns its folder. Prints the main tables and the claims to `console`."""
+    if Path(manifest.name).name != manifest.name or manifest.name in ("", ".."):
+        raise InputError(f"{manifest.name!r} cannot name a report's folder; rename the grid")
+    folder = store.report_folder(manifest.name)
+    require_writable(folder, "the report folder")
+    # Records are read under the lease too, so that the last report written is also the most complete.
+    with store.lease(f"report-{manifest.name}", wait=True):
+        grid = collect(store, manifest, options)
+        findings = judge(grid)
+        names = FileNames()
+        claims = build.claims_table(names("claims"), findings, options) if findings else None
+        compared = {names(*comparison.name): comparison for comparison in comparisons(grid)}
+        tables = _tables(grid, compared, names)
+        files = _text_files(grid, [claims, *tables] if claims else tables)
+        if options.figures:
+            files |= _picture_files(grid, findings, compared, claims, tables, names)
+        _replace_contents(folder, files)
+    if console:
+        _print(console, grid, claims, tables)
+    return folder
+
+
+def _tables(grid: GridResults, compared: dict[str, Comparison], names: FileNames) -> list[Table]:
+    tables = [build.comparison_table(name, comparison, grid.options) for name, comparison in compared.items()]
+    for results in grid.tasks:
+        label = results.task.label
+        published = build.published_table(names(label, "published"), results, grid.options)
+        tables += filter(None, [published, build.search_table(names(label, "search"), results)])
+    order = [*(results.task.label for results in grid.tasks), ""]
+    return sorted(tables, key=lambda table: order.index(table.task))
+
+
+def _text_files(grid: GridResults, tables: list[Table]) -> dict[str, bytes]:
+    texts = {table.name + suffix: write(table) for table in tables for suffix, write in TABLE_FORMATS.items()}
+    texts["runs.csv"] = csv_text([COLUMNS, *run_rows(grid)])
+    if grid.unfinished:
+        rows = [(each.run.label, each.gap, each.reason) for each in grid.unfinished]
+        texts["unfinished.csv"] = csv_text([("run", "state", "reason"), *rows])
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def _picture_files(
+    grid: GridResults,
+    findings: list[Finding],
+    compared: dict[str, Comparison],
+    claims: Table | None,
+    tables: list[Table],
+    names: FileNames,
+) -> dict[str, bytes]:
+    return {}
+
+
+def _replace_contents(folder: Path, files: dict[str, bytes]) -> None:
+    existing = {path.name: path for path in folder.iterdir() if path.is_file()}
+    changed = [name for name in files if name not in existing or existing[name].read_bytes() != files[name]]
+    for name in changed:
+        publish(folder / name, files[name])
+    left_over = [path for name, path in existing.items() if name not in files]
+    # A report without figures keeps the earlier ones for as long as they show the same numbers.
+    outdated = changed or "index.html" in files or any(path.suffix in TABLE_FORMATS for path in left_over)
+    for path in left_over:
+        if outdated and (path.suffix in TABLE_FORMATS or path.suffix in PICTURE_SUFFIXES):
+            path.unlink()
+
+
+def _print(console: Console, grid: GridResults, claims: Table | None, tables: list[Table]) -> None:
+    for table in tables:
+        if table.headline:
+            terminal.print_table(console, table)
+    if claims:
+        terminal.print_claims(console, claims)
+    if grid.unfinished:
+        failed = sum(each.gap == "failed" for each in grid.unfinished)
+        counts = f"{failed} failed, {len(grid.unfinished) - failed} missing"
+        console.print(Text(f"\nRuns without a result: {counts} (unfinished.csv)", "yellow"))

@@ -1,0 +1,37 @@
+"""One quantity over seeds, together with the seeds that lack it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+Gap = Literal["failed", "missing"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    values: dict[int, float] = field(default_factory=dict)
+    gaps: dict[int, Gap] = field(default_factory=dict)
+    partial: frozenset[int] = frozenset()
+    """The seeds whose value was chosen among only some of the search's draws."""
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.values.values()) if self.values else None
+
+    @property
+    def flaws(self) -> list[str]:
+        gaps = list(self.gaps.values())
+        counts = {gap: gaps.count(gap) for gap in sorted(set(gaps))} | {"partial search": len(self.partial)}
+        return [f"{count} {flaw}" for flaw, count in counts.items() if count]
+
+
+def within_seeds(samples: Sequence[Sample], reduce: Callable[[list[float]], float] = fmean) -> Sample:
+    """Reduces the samples seed by seed. A seed with a gap in any of them is a gap of the result."""
+    gaps: dict[int, Gap] = {}
+    for sample in samples:
+        gaps |= {seed: gap for seed, gap in sample.gaps.items() if gaps.get(seed) != "failed"}
+    seeds = sorted({seed for sample in samples for seed in sample.values} - gaps.keys())
+    values = {seed: reduce([each.values[seed] for each in samples if seed in each.values]) for seed in seeds}
+    partial = frozenset(seed for sample in samples for seed in sample.partial if seed in values)
+    return Sample(values, gaps, partial)
