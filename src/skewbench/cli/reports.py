@@ -1,5 +1,6 @@
 """The commands that turn records into reports."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
@@ -42,6 +43,29 @@ def report(
     store = Store.at(out)
     for manifest in store.manifests(grid):
         _write(store, manifest, options)
+
+
+@commands.command("import-domainbed")
+def import_sweep(
+    sweep: Annotated[Path, typer.Argument(metavar="SWEEP_DIR", help="The sweep's --output_dir.")],
+    out: Out = DEFAULT_OUT,
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The grid becomes imported-TEXT [default: the folder's name]."),
+    ] = None,
+    figures: Figures = True,
+) -> None:
+    """Read a DomainBed sweep into the store and report it."""
+    from skewbench.core.store import Store
+    from skewbench.results import ReportOptions, import_domainbed
+    from skewbench.results.text import one_line
+
+    store = Store.at(out)
+    imported = import_domainbed(store, sweep.expanduser(), name)
+    typer.echo(f"Imported {imported.finished} finished runs as the grid {imported.manifest.name}.")
+    for folder, reason in imported.left_out.items():
+        typer.echo(one_line(f"Left out {folder}: {reason}"))
+    _write(store, imported.manifest, ReportOptions(figures=figures))
 
 
 def _write(store: "Store", manifest: "Manifest", options: "ReportOptions") -> None:

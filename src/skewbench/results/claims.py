@@ -6,10 +6,12 @@ from statistics import fmean
 from typing import Literal
 
 from skewbench.core.manifest import Claim, Selection
+from skewbench.results.captions import rule_name
 from skewbench.results.model import GridResults, Row, TaskResults
 from skewbench.results.statistics import ALPHA, TTest, holm, seeds_needed, spread, t_test
 
 Verdict = Literal["supported", "contradicted", "inconclusive", "no verdict"]
+RELATIONS = {"higher": ">", "lower": "<", "not-higher": "≤"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,15 @@ class Finding:
     @property
     def mean(self) -> float | None:
         return fmean(self.differences) if self.differences else None
+
+    @property
+    def statement(self) -> str:
+        return f"{self.method} {RELATIONS[self.claim.expect]} {self.baseline}"
+
+    @property
+    def measure(self) -> str:
+        rule = "" if self.rule == self.results.default_rule else rule_name(self.rule)
+        return ", ".join(filter(None, [self.results.task.label, self.claim.metric, rule]))
 
 
 def judge(grid: GridResults) -> list[Finding]:
@@ -56,8 +67,7 @@ def _comparisons(claim: Claim, results: TaskResults) -> Iterator[Finding]:
         (row, baseline)
         for row in methods
         for baseline in baselines
-        if all(baseline.variant.get(key, value) == value for key, value in row.variant.items())
-        and set(row.seeds) & set(baseline.seeds)
+        if row.comparable_with(baseline) and set(row.seeds) & set(baseline.seeds)
     ]
     if not pairs:
         note = "no seed in common" if methods and baselines else "not run"

@@ -9,6 +9,7 @@ from skewbench.core.manifest import Group, Manifest, Run, Selection, Task
 from skewbench.core.records import Record
 from skewbench.core.store import Store
 from skewbench.results.accuracy import class_accuracies, group_accuracies, overall_accuracy
+from skewbench.results.domainbed import IMPORT_PREFIX
 from skewbench.results.model import GridResults, Result, Row, StageSummary, TaskResults, Unfinished
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Gap
@@ -40,10 +41,6 @@ def _imports(store: Store) -> Iterator[Manifest]:
     for name in sorted(store.names("grids")):
         if name.startswith(IMPORT_PREFIX):
             yield from (manifest for manifest in store.manifests(name) if manifest.imported)
-
-
-IMPORT_PREFIX = "imported-"
-"""Starts the name of every import, so that a report need not open the store's other manifests."""
 
 
 class _Reader:

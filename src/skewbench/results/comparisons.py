@@ -1,6 +1,6 @@
 """Which accuracies stand side by side. Each comparison becomes a table, and most become a figure too."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -215,13 +215,15 @@ def _by_imbalance(tasks: Sequence[TaskResults]) -> Iterator[Comparison]:
             families[task.dataset, content, task.targets, _training(results)].append(
                 (task.imbalance, results)
             )
+    seen: Counter[str] = Counter()
     for family in families.values():
         if len(family) > 1:
             imbalances, members = zip(*sorted(family, key=lambda member: member[0]), strict=True)
+            seen[members[0].task.dataset] += 1
             dataset, rules = members[0].task.dataset, [results.default_rule for results in members]
             yield Comparison(
                 "imbalance",
-                (dataset, "imbalance"),
+                (dataset, "imbalance" if seen[dataset] == 1 else f"imbalance-{seen[dataset]}"),
                 f"{dataset} by imbalance",
                 captions.sentences(_overall(members[0]), captions.protocol(members, rules)),
                 [f"{imbalance:g}" for imbalance in imbalances],

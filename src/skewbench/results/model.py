@@ -63,6 +63,10 @@ class Row:
         variant = settings_text({key: value for key, value in self.variant.items() if key not in settings})
         return self.method + (f" ({variant})" if variant else "") + (f" [{self.tag}]" if self.tag else "")
 
+    def comparable_with(self, other: "Row") -> bool:
+        """Whether the two agree on the swept settings that both have."""
+        return all(other.variant.get(key, value) == value for key, value in self.variant.items())
+
     def results(self, rule: Selection, target: str) -> dict[int, Result]:
         outcomes = {seed: self.outcomes[rule][target, seed] for seed in self.seeds}
         return {seed: outcome for seed, outcome in outcomes.items() if isinstance(outcome, Result)}

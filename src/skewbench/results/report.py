@@ -52,7 +52,7 @@ def write_report(
         findings = judge(grid)
         names = FileNames()
         claims = build.claims_table(names("claims"), findings, options) if findings else None
-        compared = {names(*comparison.name): comparison for comparison in comparisons(grid)}
+        compared = comparisons(grid)
         tables = _tables(grid, compared, names)
         files = _text_files(grid, [claims, *tables] if claims else tables)
         if options.figures:
@@ -63,8 +63,8 @@ def write_report(
     return folder
 
 
-def _tables(grid: GridResults, compared: dict[str, Comparison], names: FileNames) -> list[Table]:
-    tables = [build.comparison_table(name, comparison, grid.options) for name, comparison in compared.items()]
+def _tables(grid: GridResults, compared: list[Comparison], names: FileNames) -> list[Table]:
+    tables = [build.comparison_table(names(*each.name), each, grid.options) for each in compared]
     for results in grid.tasks:
         label = results.task.label
         published = build.published_table(names(label, "published"), results, grid.options)
@@ -85,12 +85,20 @@ def _text_files(grid: GridResults, tables: list[Table]) -> dict[str, bytes]:
 def _picture_files(
     grid: GridResults,
     findings: list[Finding],
-    compared: dict[str, Comparison],
+    compared: list[Comparison],
     claims: Table | None,
     tables: list[Table],
     names: FileNames,
 ) -> dict[str, bytes]:
-    return {}
+    # Imported here: loading them takes longer than writing all the tables.
+    from skewbench.results.figures import pictures
+    from skewbench.results.page import render_page
+
+    drawn = pictures(grid, findings, compared, names)
+    files = {f"{each.name}.png": each.png for each in drawn} | {
+        f"{each.name}.pdf": each.pdf for each in drawn
+    }
+    return files | {"index.html": render_page(grid, claims, tables, drawn).encode()}
 
 
 def _replace_contents(folder: Path, files: dict[str, bytes]) -> None:

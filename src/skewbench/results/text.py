@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain, count
 
 _GREEK = (
     "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi ρrho "
@@ -75,16 +76,14 @@ def slug(text: str) -> str:
 
 
 class FileNames:
-    """Hands out file stems, numbering any that two different texts would share."""
+    """Hands out file stems: the same for the same words, and numbered where different words would share one."""
 
     def __init__(self) -> None:
-        self._taken = {"runs", "unfinished", "index"}
+        self._stems: dict[tuple[str, ...], str] = {}
 
     def __call__(self, *words: str) -> str:
-        stem = name = "-".join(map(slug, words))
-        number = 1
-        while name in self._taken:
-            number += 1
-            name = f"{stem}-{number}"
-        self._taken.add(name)
-        return name
+        if words not in self._stems:
+            stem = "-".join(map(slug, words))
+            candidates = chain([stem], (f"{stem}-{number}" for number in count(2)))
+            self._stems[words] = next(name for name in candidates if name not in self._stems.values())
+        return self._stems[words]

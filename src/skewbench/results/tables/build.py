@@ -12,8 +12,6 @@ from skewbench.results.samples import Sample
 from skewbench.results.statistics import MOST_SEEDS
 from skewbench.results.tables.cells import DASH, Cell, Table, number, ranked, sample_cell
 
-RELATIONS = {"higher": ">", "lower": "<", "not-higher": "≤"}
-
 
 def comparison_table(name: str, comparison: Comparison, options: ReportOptions) -> Table:
     held_out = any(comparison.blocks)
@@ -37,16 +35,7 @@ def _score_rows(lines: Sequence[Line], options: ReportOptions) -> Iterator[list[
         yield [Cell(line.label), *scores, number(n)]
 
 
-def claim_statement(finding: Finding) -> str:
-    return f"{finding.method} {RELATIONS[finding.claim.expect]} {finding.baseline}"
-
-
-def claim_measure(finding: Finding) -> str:
-    rule = "" if finding.rule == finding.results.default_rule else captions.rule_name(finding.rule)
-    return ", ".join(filter(None, [finding.results.task.label, finding.claim.metric, rule]))
-
-
-def claims_caption(findings: Sequence[Finding], options: ReportOptions) -> str:
+def _claims_caption(findings: Sequence[Finding], options: ReportOptions) -> str:
     tasks = list({finding.results.task.label: finding.results for finding in findings}.values())
     shots = any(finding.claim.metric not in ("all", "worst") for finding in findings)
     return captions.sentences(
@@ -71,7 +60,7 @@ def claims_table(name: str, findings: Sequence[Finding], options: ReportOptions)
         "Seeds to settle",
     ]
     rows = [_claim_row(finding) for finding in findings]
-    return Table(name, "Claims", claims_caption(findings, options), header, [rows])
+    return Table(name, "Claims", _claims_caption(findings, options), header, [rows])
 
 
 def _claim_row(finding: Finding) -> list[Cell]:
@@ -81,8 +70,8 @@ def _claim_row(finding: Finding) -> list[Cell]:
     out_of_reach = test and finding.verdict == "inconclusive" and needed is None
     return [
         Cell(finding.claim.text),
-        Cell(claim_statement(finding)),
-        Cell(claim_measure(finding)),
+        Cell(finding.statement),
+        Cell(finding.measure),
         number(finding.mean, "+.2f"),
         Cell(interval, data={"low": low, "high": high}),
         number(len(finding.differences)),

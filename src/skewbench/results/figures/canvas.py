@@ -1,0 +1,161 @@
+"""What all figures share: style, panels, legends and the files that they become."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import matplotlib.style
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from PIL import Image
+
+from skewbench.results.figures.palette import Palette
+from skewbench.results.text import one_line
+
+WIDTH = 6.75
+"""Inches: the text width of a two-column paper."""
+INK = "#222222"
+MOST_ROWS = 40
+MOST_PANELS = 6
+LINES_PER_PANEL = 4
+DASHES = ("-", "--", ":", "-.")
+T = TypeVar("T")
+
+STYLE = {
+    **sns.axes_style("ticks"),
+    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.labelsize"], 8),
+    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7),
+    **dict.fromkeys(["axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"], 0.6),
+    **dict.fromkeys(["xtick.major.size", "ytick.major.size"], 2.5),
+    **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
+    # The font that comes with matplotlib, so that a figure is the same on every machine.
+    "font.family": "DejaVu Sans",
+    "grid.color": "#E6E6E6",
+    "figure.dpi": 170,
+    "text.parse_math": False,
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: tuple[str, ...]
+    title: str
+    caption: str
+    figure: Figure
+    task: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    caption: str
+    task: str
+    png: bytes
+    pdf: bytes
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        # The box drawn in its place already shows it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def rendered(name: str, drawing: Drawing) -> Picture:
+    canvas = FigureCanvasAgg(drawing.figure)
+    canvas.draw()
+    png, pdf = io.BytesIO(), io.BytesIO()
+    # A palette makes the file a third of the size, and reports get committed.
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+    drawing.figure.set_layout_engine(None)
+    drawing.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(name, drawing.title, drawing.caption, drawing.task, png.getvalue(), pdf.getvalue())
+
+
+def wrapped(text: str, width: int = 42) -> str:
+    return textwrap.fill(one_line(text), width, max_lines=4, placeholder=" …")
+
+
+def panels(count: int, *, height: float = 2.4, share_y: bool = True) -> tuple[Figure, list[Axes]]:
+    """Up to three in a row. A single one is as wide as one column of a paper."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = Figure((WIDTH if count > 1 else 3.9, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, 1)]
+    axes += [
+        figure.add_subplot(rows, columns, 1 + i, sharey=axes[0] if share_y else None) for i in range(1, count)
+    ]
+    for each in axes:
+        each.grid(axis="y")
+    return figure, axes
+
+
+def in_panels(lines: Sequence[T]) -> list[Sequence[T]]:
+    """Evenly divided among as few panels as keep each one readable. See `left_out` for the rest."""
+    lines = lines[: MOST_PANELS * LINES_PER_PANEL]
+    count = math.ceil(len(lines) / LINES_PER_PANEL)
+    return [
+        lines[math.ceil(i * len(lines) / count) : math.ceil((i + 1) * len(lines) / count)]
+        for i in range(count)
+    ]
+
+
+def left_out(total: int, most: int = MOST_PANELS * LINES_PER_PANEL) -> str:
+    return f"Only the first {most} of {total} rows are drawn." if total > most else ""
+
+
+def line_styles(axes: Axes, entries: Sequence[tuple[str, str]], palette: Palette) -> list[dict[str, Any]]:
+    """A style for each (label, method), shown in a legend above `axes`. Variants of a method differ in dashes."""
+    seen: Counter[str] = Counter()
+    styles: list[dict[str, Any]] = []
+    for _, method in entries:
+        look, dashes = palette[method], DASHES[seen[method] % len(DASHES)]
+        styles.append({"color": look.colour, "marker": look.marker, "ls": dashes, "lw": 1.3, "ms": 3})
+        seen[method] += 1
+    labels = [wrapped(label, 30) for label, _ in entries]
+    axes.legend(
+        [Line2D([], [], **style) for style in styles],
+        labels,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=2 if max(map(len, labels)) <= 12 else 1,
+        borderaxespad=0,
+        columnspacing=0.8,
+        handletextpad=0.4,
+        labelspacing=0.2,
+    )
+    return styles
+
+
+def log_ticks(axis: Axis, low: float, high: float) -> None:
+    """Plain numbers on a logarithmic axis, however short its range."""
+    if high < 4 * low:
+        axis.set_major_locator(MaxNLocator(4))
+    else:
+        axis.set_major_locator(
+            LogLocator(subs=(1,) if high > 300 * low else (1, 3) if high > 30 * low else (1, 2, 5))
+        )
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")
+
+
+def seed_offsets(count: int, reach: float) -> list[float]:
+    """Side by side, so that equal values do not hide each other."""
+    return [reach * (2 * i / (count - 1) - 1) for i in range(count)] if count > 1 else [0.0] * count
