@@ -15,6 +15,7 @@ def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SKEWBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SKEWBENCH_DATA", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("SKEWBENCH_OFFLINE", "1")
         yield
 
 

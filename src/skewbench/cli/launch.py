@@ -1,3 +1,110 @@
+"""`skewbench run` and `skewbench list`."""
+
+import sys
+import tomllib
+from enum import StrEnum
+from typing import Annotated
+
 import typer
+from pydantic import JsonValue
+
+from skewbench import api
+from skewbench.cli.options import DEFAULT_OUT, Data, Out
+from skewbench.core.errors import InputError
+from skewbench.core.files import shipped
+from skewbench.core.settings import read_toml
 
 commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    grid: Annotated[str, typer.Argument(metavar="GRID", help="A shipped grid's name, or a TOML file.")],
+    out: Out = DEFAULT_OUT,
+    data: Data = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="A,B", help="In place of the grid's methods.")
+    ] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="0,1", help="In place of the grid's seeds.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Stages to train at once on this machine.")
+    ] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="PROFILE", help="Submit to SLURM instead.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the SLURM jobs to their end.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs and train nothing.")] = False,
+) -> None:
+    """Train what a grid still lacks, then write its report."""
+    try:
+        code = api.run(
+            grid,
+            out,
+            data=data,
+            methods=None if methods is None else _items(methods),
+            seeds=None if seeds is None else [_seed(item) for item in _items(seeds)],
+            overrides=dict(map(_setting, settings or [])),
+            jobs=jobs,
+            cluster=cluster,
+            wait=wait,
+            dry_run=dry_run,
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        code = 130
+    raise typer.Exit(code)
+
+
+class Listable(StrEnum):
+    methods = "methods"
+    datasets = "datasets"
+    recipes = "recipes"
+    grids = "grids"
+
+
+@commands.command("list")
+def list_names(what: Listable) -> None:
+    """Show the methods, datasets, recipes or shipped grids."""
+    entries = _entries(what)
+    width = max(map(len, entries))
+    for name, summary in entries.items():
+        print(f"{name:{width}}  {summary}")
+
+
+def _entries(what: Listable) -> dict[str, str]:
+    if what is Listable.methods:
+        from skewbench.methods.registry import METHODS
+
+        return {name: (method.__doc__ or "").rstrip(".") for name, method in METHODS.items()}
+    if what is Listable.datasets:
+        from skewbench.datasets import DATASETS
+
+        return {name: dataset.summary for name, dataset in DATASETS.items()}
+    if what is Listable.recipes:
+        from skewbench.benchmark.recipes import RECIPES
+
+        return dict(RECIPES)
+    return {name: read_toml(path)["description"] for name, path in shipped("benchmark").items()}
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _seed(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"--seeds takes whole numbers such as 0,1,2, not {text!r}") from None
+
+
+def _setting(text: str) -> tuple[str, JsonValue]:
+    """The value is TOML, or else plain text, so that names need no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as main.epochs=10, not {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value

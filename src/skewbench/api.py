@@ -1,0 +1,119 @@
+"""The Python interface. Each function imports what it needs, so reading results never loads torch."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+from rich.console import Console
+
+from skewbench.core.errors import InputError
+from skewbench.core.files import Folders, require_writable
+from skewbench.core.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    grid: str | Path,
+    out: str | Path = "runs",
+    *,
+    data: str | Path | None = None,
+    methods: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    overrides: Mapping[str, JsonValue] | None = None,
+    jobs: int | None = None,
+    cluster: str | Path | None = None,
+    wait: bool = False,
+    dry_run: bool = False,
+) -> int:
+    """`skewbench run`, with `overrides` for `--set`. Returns 0, or 1 if a run failed; raises `InputError`."""
+    from skewbench.benchmark import local
+    from skewbench.benchmark.listing import describe_plan, summarise
+    from skewbench.benchmark.pending import pending_jobs
+    from skewbench.benchmark.plan import Request, make_plan
+    from skewbench.benchmark.preflight import preflight
+    from skewbench.slurm import launch
+    from skewbench.slurm.profile import load_profile
+
+    if jobs is not None and (jobs < 1 or cluster):
+        raise InputError(
+            "--jobs takes 1 or more, for a local run; on a cluster, set `workers` in the profile"
+        )
+    store, console = Store.at(out), Console()
+    profile = load_profile(cluster) if cluster else None
+    if not dry_run:
+        if profile:
+            launch.check(store, profile)
+        require_writable(store.root, "the store")
+    plan = make_plan(
+        Request(
+            grid,
+            Folders.find(data),
+            methods=methods,
+            seeds=seeds,
+            overrides=overrides or {},
+            bfloat16=profile.gpus > 0 if profile else local.has_bfloat16_gpu(),
+            download=not dry_run,
+            command=_command(grid, methods, seeds, overrides or {}),
+        )
+    )
+    pending = pending_jobs(plan.jobs, (run.key for run in plan.manifest.runs), store)
+    if dry_run:
+        print("\n".join(describe_plan(plan, pending, store)), flush=True)
+        if profile:
+            launch.preview(plan, store, profile, console)
+        return 0
+
+    preflight(plan, pending)
+    manifest = store.add_manifest(plan.manifest)
+    console.out(summarise(plan, pending), highlight=False)
+    if profile:
+        return launch.submit(plan, store, profile, console, wait=wait)
+    finished = local.run_locally(pending, store, jobs, console)
+
+    from skewbench.results import write_report
+
+    console.out(f"Report: {write_report(store, manifest, console=console)}", highlight=False)
+    if not finished:
+        console.out(
+            "Some runs failed: `skewbench status` gives the reasons, and the same command retries them."
+        )
+    return 0 if finished else 1
+
+
+def report(grid: str | Path | None = None, out: str | Path = "runs") -> list[Path]:
+    """Writes the report of one grid, or of each grid in the store, and returns the folders."""
+    from skewbench.results import write_report
+
+    store = Store.at(out)
+    return [write_report(store, manifest) for manifest in store.manifests(grid)]
+
+
+def load_results(grid: str | Path | None = None, out: str | Path = "runs") -> "pd.DataFrame":
+    """The rows of `runs.csv` for one grid, or for all in the store, with a `grid` column."""
+    import pandas as pd
+
+    from skewbench.results import load_runs
+
+    store = Store.at(out)
+    frames = [load_runs(store, manifest).assign(grid=manifest.name) for manifest in store.manifests(grid)]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _command(
+    grid: str | Path,
+    methods: Sequence[str] | None,
+    seeds: Sequence[int] | None,
+    overrides: Mapping[str, JsonValue],
+) -> str:
+    """The part of the command line that decides the numbers."""
+    words = ["skewbench", "run", str(grid)]
+    for flag, values in (("--methods", methods), ("--seeds", seeds)):
+        words += [flag, ",".join(map(str, values))] if values else []
+    for key, value in overrides.items():
+        words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+    return shlex.join(words)

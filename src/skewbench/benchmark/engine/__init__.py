@@ -1,0 +1,1 @@
+"""The one engine that trains and evaluates every stage."""

@@ -1,0 +1,88 @@
+"""A worker's share of the machine."""
+
+import os
+import platform
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from pydantic import JsonValue
+
+
+def available_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    sharing: int
+    """The workers on this device."""
+    loaders: ThreadPoolExecutor
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def evaluation_batch(self, image_size: int) -> int:
+        """Large on a GPU, to launch few kernels; small on a CPU, to stay in its caches."""
+        least, pixels = (256, 2048 * 32 * 32) if self.has_gpu else (8, 128 * 32 * 32)
+        return max(least, pixels // image_size**2)
+
+    def provenance(self, data: Path) -> dict[str, JsonValue]:
+        return {
+            "device": torch.cuda.get_device_name(self.device)
+            if self.has_gpu
+            else f"CPU ({platform.machine()})",
+            "threads": torch.get_num_threads(),
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "skewbench": _version(),
+            "commit": _commit(),
+            "data": str("~" / data.relative_to(Path.home()) if data.is_relative_to(Path.home()) else data),
+            "partition": os.environ.get("SLURM_JOB_PARTITION"),
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+
+@cache
+def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
+    """Workers take the GPUs in turn. The thread count is fixed, since results depend on it."""
+    torch.set_num_threads(int(os.environ.get("SKEWBENCH_THREADS", 1)))
+    loaders = ThreadPoolExecutor(max(1, min(16, available_cores() // workers)), "loader")
+    if not torch.cuda.is_available():
+        return Machine(torch.device("cpu"), workers, loaders)
+    gpus = torch.cuda.device_count()
+    torch.cuda.set_device(slot % gpus)
+    return Machine(torch.device("cuda", slot % gpus), len(range(slot % gpus, workers, gpus)), loaders)
+
+
+def set_determinism(deterministic: bool) -> None:
+    """For a GPU; a CPU is deterministic anyway."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = not deterministic
+    if deterministic != torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(deterministic)
+
+
+@cache
+def _version() -> str:
+    return version("skewbench")
+
+
+@cache
+def _commit() -> str | None:
+    checkout = Path(__file__).resolve().parents[4]
+    if not (checkout / ".git").exists():
+        return None
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+        return subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,106 @@
+"""The grid file."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, JsonValue, PositiveInt, StringConstraints
+
+from skewbench.benchmark.search import Distribution
+from skewbench.core.errors import InputError
+from skewbench.core.manifest import Claim
+from skewbench.core.settings import Settings, read_toml, validated
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if repeated := [value for value, count in Counter(map(repr, values)).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is listed twice")
+    return values
+
+
+Listed = (Field(min_length=1), AfterValidator(_distinct))
+Name = Annotated[str, StringConstraints(to_lower=True)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class GridTask(Settings):
+    dataset: Name
+    recipe: Name
+    label: str | None = None
+    path: str | None = None
+    imbalance: Annotated[tuple[Annotated[float, Field(ge=1)], ...], *Listed] | None = None
+    split_seed: Seed = 0
+    target: Annotated[tuple[str, ...], *Listed] | None = None
+    leave_one_out: bool = False
+    accept_nonstandard: bool = False
+    set: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Grid(Settings):
+    description: str = ""
+    methods: Annotated[tuple[str, ...], *Listed]
+    seeds: Annotated[tuple[Seed, ...], *Listed] = (0,)
+    task: Annotated[tuple[GridTask, ...], Field(min_length=1)]
+    set: dict[str, JsonValue] = Field(default_factory=dict)
+    sweep: dict[str, Annotated[tuple[JsonValue, ...], *Listed]] = Field(default_factory=dict)
+    search: dict[str, Distribution] = Field(default_factory=dict)
+    draws: PositiveInt = 1
+    """In the file it stands inside `[search]`."""
+    claim: tuple[Claim, ...] = ()
+
+
+def read_grid(path: Path) -> Grid:
+    try:
+        values = _lower_keys(read_toml(path))
+        tasks = values.get("task")
+        if isinstance(tasks, dict):
+            raise InputError(f"{path}: write [[task]], with two brackets")
+        for task in tasks if isinstance(tasks, list) else ():
+            if isinstance(task, dict):
+                _flatten_tables(task, ["set"])
+                task |= {key: [task[key]] for key in ("imbalance", "target") if _is_single(task.get(key))}
+        _flatten_tables(values, ["set", "sweep", "search"])
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    if isinstance(search := values.get("search"), dict):
+        if "draws" not in search or len(search) < 2:
+            raise InputError(f"{path}: [search] needs `draws` and at least one setting to draw")
+        values["draws"] = search.pop("draws")
+    return validated(Grid, values, str(path))
+
+
+def _is_single(value: Any) -> bool:
+    return value is not None and not isinstance(value, list)
+
+
+def _table(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in items:
+        if key in table:
+            raise ValueError(f"{key!r} is given twice")
+        table[key] = value
+    return table
+
+
+def _lower_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _table((key.strip().lower(), _lower_keys(inner)) for key, inner in value.items())
+    if isinstance(value, list):
+        return [_lower_keys(inner) for inner in value]
+    return value.strip() if isinstance(value, str) else value
+
+
+def _flatten_tables(values: dict[str, Any], names: Iterable[str]) -> None:
+    """TOML reads `main.lr = 1` as nested tables and `"main.lr" = 1` as one key; both mean the latter."""
+
+    def flat(table: Mapping[str, Any], prefix: str) -> Iterable[tuple[str, Any]]:
+        for key, value in table.items():
+            if isinstance(value, dict) and value.keys().isdisjoint(Distribution.model_fields):
+                yield from flat(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    for name in names:
+        if isinstance(values.get(name), dict):
+            values[name] = _table(flat(values[name], ""))

@@ -1,0 +1,96 @@
+"""A recipe's augmentation: parameters drawn on the host, the same for any device, and applied to whole batches."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from skewbench.benchmark.inputs.autoaugment import OPERATION_DRAWS, apply_operation, draw_autoaugment
+from skewbench.benchmark.inputs.colour import JITTER_DRAWS, draw_jitter, jitter, jitter_one_by_one
+from skewbench.benchmark.inputs.crops import BOX_DRAWS, cutout, random_box, resized_crop, shift_and_flip
+from skewbench.benchmark.recipes import Recipe
+
+Draws = NDArray[np.float32]
+
+
+class Augmentation(Protocol):
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        """A row of parameters for each image."""
+
+    def __call__(self, inputs: Tensor, draws: Tensor) -> Tensor: ...
+
+
+def as_network_input(inputs: Tensor) -> Tensor:
+    """[B, 3, H, W] in [0, 1], channels last in memory, from [B, H, W, 3] bytes. Features pass through."""
+    return inputs.permute(0, 3, 1, 2) / 255 if inputs.dtype == torch.uint8 else inputs
+
+
+class Unchanged:
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        return np.zeros((count, 0), np.float32)
+
+    def __call__(self, inputs: Tensor, draws: Tensor) -> Tensor:
+        return as_network_input(inputs)
+
+
+@dataclass(frozen=True)
+class PaddedCrop:
+    size: int
+    flips: bool
+    autoaugment: bool
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        padding = self.size // 8
+        columns = [rng.integers(-padding, padding + 1, (count, 2)), self.flips & (rng.random(count) < 0.5)]
+        if self.autoaugment:
+            columns += [rng.integers(self.size, size=(count, 2)), draw_autoaugment(rng, count, self.size)]
+        return np.column_stack(columns).astype(np.float32)
+
+    def __call__(self, inputs: Tensor, draws: Tensor) -> Tensor:
+        whole = draws[:, :5].long().T
+        pixels = shift_and_flip(inputs, whole[0], whole[1], whole[2] > 0)
+        if self.autoaugment:
+            for operation in draws[:, 5:].split(OPERATION_DRAWS, dim=1):
+                pixels = apply_operation(pixels, operation)
+            pixels = cutout(pixels, whole[3], whole[4], self.size // 2)
+        return as_network_input(pixels)
+
+
+@dataclass(frozen=True)
+class ResizedCrop:
+    """The crop runs in loader threads, since native sizes differ; the colours run on the device."""
+
+    size: int
+    least_area: float
+    strength: float
+    hue: float
+    grey: float
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        colours = draw_jitter(rng, count, self.strength, self.hue, self.grey)
+        return np.column_stack([colours, rng.random((count, 1 + BOX_DRAWS), np.float32)])
+
+    def crop(self, image: NDArray[np.uint8], draws: Draws) -> Tensor:
+        flip, *uniform = draws[JITTER_DRAWS:].tolist()
+        box = random_box(image.shape[0], image.shape[1], self.least_area, uniform)
+        return resized_crop(image, box, self.size, flip < 0.5)
+
+    def __call__(self, inputs: Tensor, draws: Tensor) -> Tensor:
+        apply = jitter_one_by_one if inputs.is_cpu else jitter
+        return apply(inputs, draws[:, :JITTER_DRAWS], hue=self.hue > 0)
+
+
+def augmentation_for(recipe: Recipe, autoaugment: bool = False) -> Augmentation:
+    size = recipe.image_size
+    match recipe.augment:
+        case "none":
+            return Unchanged()
+        case "shift" | "crop-flip":
+            return PaddedCrop(size, recipe.augment == "crop-flip", autoaugment)
+        case "domain":
+            return ResizedCrop(size, least_area=0.7, strength=0.3, hue=0.3, grey=0.1)
+        case "imagenet":
+            return ResizedCrop(size, least_area=0.08, strength=0.4, hue=0.0, grey=0.0)

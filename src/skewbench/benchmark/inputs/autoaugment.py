@@ -1,0 +1,111 @@
+"""AutoAugment's CIFAR-10 policy (Cubuk et al., 2019) for a batch, as torchvision defines it, with grey fill.
+
+Every operation runs on the whole batch and each image keeps the result that it drew, so shapes are static.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from skewbench.benchmark.inputs.colour import to_grey
+from skewbench.benchmark.inputs.crops import sample
+
+GEOMETRIC = ("ShearY", "TranslateX", "TranslateY", "Rotate")
+BLENDS = ("Brightness", "Color", "Contrast", "Sharpness")
+OPERATIONS = ("Identity", *GEOMETRIC, *BLENDS, "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert")
+OPERATION_DRAWS = 8
+"""The operation's number, its magnitude, and the 2 × 3 map from output to input positions."""
+FILL = 128
+
+
+def encode_operation(name: str, magnitude: float) -> list[float]:
+    """Positions are (x, y) from the top left corner, except for a rotation, which is about the centre."""
+    cos, sin = math.cos(math.radians(magnitude)), math.sin(math.radians(magnitude))
+    maps = {
+        "ShearY": [1, 0, 0, magnitude, 1, 0],
+        "TranslateX": [1, 0, -int(magnitude), 0, 1, 0],
+        "TranslateY": [1, 0, 0, 0, 1, -int(magnitude)],
+        "Rotate": [cos, -sin, 0, sin, cos, 0],
+    }
+    return [OPERATIONS.index(name), magnitude, *maps.get(name, [1, 0, 0, 0, 1, 0])]
+
+
+@cache
+def _policy(size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """[25, 2] probabilities, and [25, 2, 2, OPERATION_DRAWS] operations with either sign."""
+    from torchvision.transforms import AutoAugment, AutoAugmentPolicy
+
+    reference = AutoAugment(AutoAugmentPolicy.CIFAR10)
+    space = reference._augmentation_space(10, (size, size))
+
+    def both_signs(name: str, level: int | None) -> list[list[float]]:
+        magnitudes, signed = space[name]
+        magnitude = 0.0 if level is None else float(magnitudes[level])
+        return [encode_operation(name, value) for value in (magnitude, -magnitude if signed else magnitude)]
+
+    chances = [[chance for _, chance, _ in pair] for pair in reference.policies]
+    operations = [[both_signs(name, level) for name, _, level in pair] for pair in reference.policies]
+    return np.array(chances), np.array(operations)
+
+
+def draw_autoaugment(rng: np.random.Generator, count: int, size: int) -> NDArray[np.float64]:
+    """[count, 2 · OPERATION_DRAWS]"""
+    chances, operations = _policy(size)
+    pairs = rng.integers(len(chances), size=count)
+    drawn = operations[pairs[:, None], np.arange(2), rng.integers(2, size=(count, 2))]
+    drawn[rng.random((count, 2)) >= chances[pairs]] = encode_operation("Identity", 0)
+    return drawn.reshape(count, -1)
+
+
+def apply_operation(pixels: Tensor, draws: Tensor) -> Tensor:
+    """[B, H, W, 3] bytes in and out; draws [B, OPERATION_DRAWS]."""
+    number, magnitude = draws.T[:2, :, None, None, None]
+    images = _warp(pixels, draws).permute(0, 3, 1, 2).float()
+    grey = to_grey(images).floor()
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    step = 2 ** (8 - magnitude)
+    others = (torch.zeros_like(grey), grey, grey.mean((2, 3), keepdim=True), _blur(images))
+    results = {
+        **{
+            name: (1 + magnitude) * images - magnitude * other
+            for name, other in zip(BLENDS, others, strict=True)
+        },
+        "Posterize": (images / step).floor() * step,
+        "Solarize": torch.where(images >= magnitude, 255 - images, images),
+        "AutoContrast": torch.where(high > low, (images - low) * (255 / (high - low)), images),
+        "Equalize": _equalize(images),
+        "Invert": 255 - images,
+    }
+    for name, result in results.items():
+        images = torch.where(number == OPERATIONS.index(name), result, images)
+    return images.clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
+
+
+def _warp(pixels: Tensor, draws: Tensor) -> Tensor:
+    size = pixels.shape[1]
+    number, _, xx, xy, x0, yx, yy, y0 = draws.T[:, :, None, None]
+    origin = (number == OPERATIONS.index("Rotate")) * (size / 2)
+    centres = torch.arange(size, device=pixels.device) + 0.5
+    x, y = centres - origin, centres[:, None] - origin
+    columns, rows = xx * x + xy * y + x0 + origin, yx * x + yy * y + y0 + origin
+    return sample(pixels, rows.floor().long(), columns.floor().long(), FILL)
+
+
+def _blur(images: Tensor) -> Tensor:
+    """PIL's smoothing kernel, which leaves the border as it is."""
+    inner = images[:, :, 1:-1, 1:-1]
+    smooth = ((9 * avg_pool2d(images, 3, stride=1) + 4 * inner) / 13).round()
+    return images + pad(smooth - inner, (1, 1, 1, 1))
+
+
+def _equalize(images: Tensor) -> Tensor:
+    values = images.flatten(2).long()
+    histogram = values.new_zeros(*values.shape[:2], 256).scatter_add_(2, values, torch.ones_like(values))
+    step = (values.shape[2] - histogram.gather(2, values.amax(2, keepdim=True))) // 255
+    table = ((histogram.cumsum(2) - histogram + step // 2) // step.clamp_min(1)).clamp_max(255)
+    return torch.where(step > 0, table.gather(2, values), values).view(images.shape).float()

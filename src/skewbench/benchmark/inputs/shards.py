@@ -1,0 +1,40 @@
+"""Arrays derived from a dataset, cached in shards that any number of workers fill together."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skewbench.benchmark.monitor import Monitor
+from skewbench.core.files import publishing
+from skewbench.core.store import lease
+
+SHARD_SIZE = 512
+
+
+def cached_shards(
+    folder: Path, count: int, compute: Callable[[range], NDArray[Any]], monitor: Monitor
+) -> list[NDArray[Any]]:
+    """`compute` of each run of SHARD_SIZE indices, memory-mapped."""
+    paths = {folder / f"{start}.npy": start for start in range(0, count, SHARD_SIZE)}
+    while missing := [path for path in paths if not path.exists()]:
+        for path in missing:
+            monitor.check()
+            with lease(path.with_suffix(".lock")) as held:
+                if held and not path.exists():
+                    array = compute(range(paths[path], min(count, paths[path] + SHARD_SIZE)))
+                    with publishing(path) as file:
+                        np.save(file, array)
+        if not all(path.exists() for path in missing):
+            monitor.pause()
+    return [_load(path) for path in paths]
+
+
+def _load(path: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (ValueError, EOFError):
+        path.unlink(missing_ok=True)
+        raise OSError(f"the cached {path} was damaged and has been removed; run the grid again") from None

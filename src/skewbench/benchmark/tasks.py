@@ -1,0 +1,94 @@
+"""A grid's `[[task]]` tables, opened against the data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from skewbench.benchmark.grid import GridTask
+from skewbench.benchmark.overrides import RECIPE_KEYS, with_settings
+from skewbench.benchmark.recipes import Recipe, find_recipe
+from skewbench.core.errors import InputError, unknown
+from skewbench.core.files import Folders
+from skewbench.core.jobs import DataSource, SplitSpec
+from skewbench.core.manifest import Task
+from skewbench.datasets import DATASETS, Dataset, open_dataset
+
+Layers = tuple[Mapping[str, JsonValue], ...]
+
+
+@dataclass(frozen=True)
+class OpenTask:
+    summary: Task
+    dataset: Dataset
+    source: DataSource
+    recipe: Recipe
+    layers: Layers
+    """The fixed settings: the grid's, the task's, the command line's."""
+    held_outs: tuple[tuple[str, ...], ...]
+
+    def split_spec(self, held_out: tuple[str, ...], seed: int) -> SplitSpec:
+        task = self.summary
+        return SplitSpec(imbalance=task.imbalance, split_seed=task.split_seed, held_out=held_out, seed=seed)
+
+
+def open_tasks(
+    task: GridTask, layers: Layers, folder: Path, folders: Folders, download: bool
+) -> Iterator[OpenTask]:
+    """One for each imbalance. `folder` is the grid file's."""
+    if (task.dataset == "folder") != (task.path is not None):
+        raise InputError('a task has a `path` if and only if its dataset is "folder"')
+    path = (folder / Path(task.path.replace("\\", "/")).expanduser()).resolve() if task.path else None
+    dataset = open_dataset(
+        task.dataset, folders, path=path, accept_nonstandard=task.accept_nonstandard, download=download
+    )
+    source = DataSource(
+        dataset=task.dataset, path=path and str(path), fingerprint=dataset.fingerprint, folders=folders
+    )
+    recipe = changed = find_recipe(task.recipe, task.dataset)
+    for layer in layers:
+        changed = with_settings(changed, layer)
+    targets = _targets(task, dataset)
+    for imbalance in task.imbalance or (dataset.default_imbalance,):
+        label = task.label or (path.stem if path else task.dataset)
+        if imbalance is not None and not (task.label and len(task.imbalance or ()) < 2):
+            label += f"-{imbalance:g}"
+        summary = Task(
+            label=label,
+            dataset=task.dataset,
+            recipe=task.recipe,
+            backbone=changed.network.backbone,
+            imbalance=imbalance,
+            split_seed=task.split_seed,
+            domains=dataset.domains,
+            targets=targets,
+            overrides={key: value for layer in layers for key, value in layer.items() if key in RECIPE_KEYS},
+            deviation=dataset.deviation,
+            toy=DATASETS[task.dataset].toy,
+        )
+        yield OpenTask(summary, dataset, source, recipe, layers, _held_outs(task, dataset.domains, targets))
+
+
+def _targets(task: GridTask, dataset: Dataset) -> tuple[str, ...]:
+    if not dataset.domains and (task.target or task.leave_one_out):
+        raise InputError(f"{task.dataset} has no domains, so it takes neither `target` nor `leave_one_out`")
+    if task.target is None:
+        return dataset.domains
+    spelled = {domain.casefold(): domain for domain in dataset.domains}
+    named = {name if name in dataset.domains else spelled.get(name.casefold(), name) for name in task.target}
+    if strangers := sorted(named - set(dataset.domains)):
+        raise unknown(f"{task.dataset} domain", strangers[0], dataset.domains)
+    return tuple(domain for domain in dataset.domains if domain in named)
+
+
+def _held_outs(
+    task: GridTask, domains: tuple[str, ...], targets: tuple[str, ...]
+) -> tuple[tuple[str, ...], ...]:
+    if not domains:
+        return ((),)
+    if task.leave_one_out and len(domains) < 3:
+        raise InputError("`leave_one_out` needs at least three domains")
+    pairs = [pair for pair in combinations(domains, 2) if task.leave_one_out and set(pair) & set(targets)]
+    return (*((target,) for target in targets), *pairs)

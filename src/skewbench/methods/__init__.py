@@ -1,0 +1,20 @@
+"""The losses, and the pieces that a method of your own is made of."""
+
+from skewbench.methods.base import Adjust, Batch, ClassMeans, Context, Method, Objective, Train
+from skewbench.methods.ce import CrossEntropy
+from skewbench.methods.losses import alignment_loss, dro_loss, pcl_loss, supcon_loss
+
+__all__ = [
+    "Adjust",
+    "Batch",
+    "ClassMeans",
+    "Context",
+    "CrossEntropy",
+    "Method",
+    "Objective",
+    "Train",
+    "alignment_loss",
+    "dro_loss",
+    "pcl_loss",
+    "supcon_loss",
+]

@@ -1,0 +1,115 @@
+"""Loads a user's own method, and hashes its code so that an edit is never mistaken for finished work."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import sysconfig
+import traceback
+from contextlib import suppress
+from modulefinder import ModuleFinder
+from pathlib import Path
+from types import ModuleType
+
+from skewbench.core.errors import InputError, unknown
+from skewbench.core.settings import digest
+from skewbench.methods.base import Method
+
+_loaded_as: dict[Path, str] = {}
+"""The hash that each source file had when this process imported it."""
+
+
+def load_external(reference: str, folder: Path) -> tuple[str, type[Method], tuple[Path, ...], str]:
+    """The absolute reference, the class, its source files and their hash."""
+    where, _, name = (part.strip() for part in reference.rpartition(":"))
+    try:
+        if where.endswith(".py"):
+            file = (folder / Path(where.replace("\\", "/")).expanduser()).resolve()
+            if not file.is_file():
+                raise InputError(f"method {reference}: there is no file {file}")
+            where, sources = str(file), _local_imports(file.parent, file)
+            _forget_edited(sources)
+            module = _import_file(file)
+        else:
+            sources = _module_sources(where)
+            _forget_edited(sources)
+            module = importlib.import_module(where)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot load method {reference}: {describe_user_error(error)}") from None
+    methods = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Method) and value is not Method
+    }
+    if not methods:
+        raise InputError(f"{where} defines no subclass of skewbench.methods.Method")
+    if name not in methods:
+        raise InputError(f"{where}: {unknown('method class', name, methods)}")
+    return f"{where}:{name}", methods[name], sources, digest(sorted(_loaded_as[file] for file in sources))
+
+
+def describe_user_error(error: Exception) -> str:
+    """The error with the last place in the user's own code that it passed."""
+    ours = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)
+    ]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _module_sources(module: str) -> tuple[Path, ...]:
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        raise InputError(f"there is no module {module!r} on Python's path; for a file, write {module}.py")
+    file = Path(spec.origin).resolve()
+    root = file.parents[module.count(".") + (file.stem == "__init__")]
+    package = module.partition(".")[0]
+    # Among installed packages, following imports would hash torch too.
+    if root.name.endswith("-packages"):
+        return tuple(sorted({file, *(root / package).rglob("*.py")}))
+    return _local_imports(root, module)
+
+
+def _local_imports(root: Path, module: str | Path) -> tuple[Path, ...]:
+    """The module's file, and those of the modules below `root` that it imports, directly or not."""
+    finder = ModuleFinder(path=[str(root)], excludes=["skewbench"])
+    if isinstance(module, Path):
+        finder.run_script(str(module))
+    else:
+        finder.import_hook(module)
+    files = (getattr(found, "__file__", None) for found in finder.modules.values())
+    return tuple(sorted({Path(name).resolve() for name in files if name}))
+
+
+def _forget_edited(sources: tuple[Path, ...]) -> None:
+    """Has a long-lived process, such as a notebook, import the files again after an edit."""
+    hashes = {file: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest() for file in sources}
+    if any(_loaded_as.get(file) != now for file, now in hashes.items()):
+        names = {str(file) for file in sources}
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__dict__", {}).get("__file__") in names and name != "__main__":
+                del sys.modules[name]
+        for file in sources:
+            # Bytecode counts as fresh after an edit that keeps the size, within the same second.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(file))).unlink()
+    _loaded_as.update(hashes)
+
+
+def _import_file(file: Path) -> ModuleType:
+    name = f"user_method_{digest(str(file))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        if str(file.parent) not in sys.path:
+            sys.path.append(str(file.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

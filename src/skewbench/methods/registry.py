@@ -1,0 +1,55 @@
+"""The methods that a grid can name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from skewbench.core.errors import unknown
+from skewbench.methods import ce, coral, dro, margins, pcl, posthoc, supcon
+from skewbench.methods.base import Method
+from skewbench.methods.external import load_external
+
+METHODS: Mapping[str, type[Method]] = {
+    "ce": ce.Ce,
+    "supcon": supcon.SupCon,
+    "dro-shared": dro.DroShared,
+    "dro-sqrt": dro.DroSqrt,
+    "dro-learned": dro.DroLearned,
+    "pcl": pcl.Pcl,
+    "pcl-no-head": pcl.PclNoHead,
+    "dro-control": dro.DroControl,
+    "dro-zero": dro.DroZero,
+    "ce-supcon": supcon.CeSupCon,
+    "ce-align": pcl.CeAlign,
+    "dro-released": dro.DroReleased,
+    "pcl-released": pcl.PclReleased,
+    "crt": posthoc.Crt,
+    "tau-norm": posthoc.TauNorm,
+    "logit-adjust": posthoc.LogitAdjust,
+    "balanced-softmax": margins.BalancedSoftmax,
+    "ldam-drw": margins.LdamDrw,
+    "coral": coral.Coral,
+}
+
+
+@dataclass(frozen=True)
+class NamedMethod:
+    name: str
+    """As tables and grid keys call it."""
+    reference: str
+    """What finds it again from any folder."""
+    kind: type[Method]
+    sources: tuple[Path, ...] = ()
+    """The files of a user's own method."""
+    source_hash: str | None = None
+
+
+def find_method(reference: str, folder: Path = Path()) -> NamedMethod:
+    """A registry name, `file.py:Name` with the file relative to `folder`, or `module:Name`."""
+    if ":" in reference:
+        absolute, kind, sources, source_hash = load_external(reference, folder)
+        return NamedMethod(absolute.rpartition(":")[2], absolute, kind, sources, source_hash)
+    name = reference.lower()
+    if name not in METHODS:
+        raise unknown("method", reference, METHODS)
+    return NamedMethod(name, name, METHODS[name])
