@@ -17,6 +17,16 @@ Decoding = Literal["pixels", "domainbed", "upright"]
 GIVEN_ROLES: tuple[Role | None, ...] = (None, "train", "val", "test")
 """The position of each is its code in `Catalogue.given`, which fingerprints hash."""
 
+ROLE_WORDS: dict[str, Role] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
 
 class Entry(NamedTuple):
     """One image."""

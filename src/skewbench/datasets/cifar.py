@@ -1,7 +1,6 @@
 """CIFAR in the folders that torchvision unpacks."""
 
 import codecs
-import hashlib
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +13,10 @@ from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.core.records import Role
 from skewbench.datasets.catalogue import Catalogue, Entry
-from skewbench.datasets.declaration import Declaration
-from skewbench.datasets.errors import missing, nonstandard
-from skewbench.datasets.index import Index
+from skewbench.datasets.declaration import Declaration, Request, find_folder
+from skewbench.datasets.download import Download, FetchError, checksum
+from skewbench.datasets.index import Index, load_index, save_index
+from skewbench.datasets.install import Source, by_hand, install
 from skewbench.datasets.pixels import Pixels, index_pixels, load_pixels
 from skewbench.datasets.scan import stamp
 
@@ -29,20 +29,35 @@ class Cifar(Declaration):
     """Of the training files in order, then the test file, then the file of class names."""
     labels_key: str
     names_key: str
+    archive: Download
 
-    def index(self, folders: Folders, path: Path | None, earlier: Index | None, accept: bool) -> Index:
-        root = folders.data if folders.data.name == self.folder else folders.data / self.folder
-        try:
-            stamps = np.array([stamp(root / name) for name in self.md5s], dtype=np.int64)
-            standard = earlier and not earlier.deviation and np.array_equal(earlier.stamps, stamps)
-            if earlier and standard and load_pixels(earlier, folders) is not None:
-                return earlier
-            altered = [name for name, md5 in self.md5s.items() if _md5(root / name) != md5]
-        except OSError as error:
-            raise missing(self.name, f"cannot read {error.filename}: {error.strerror}", "") from None
+    def fetch(self, folders: Folders) -> None:
+        if not find_folder(folders.data, (self.folder,)):
+            try:
+                install(folders.data / self.folder, [Source((self.archive,), self.folder)])
+            except FetchError as error:
+                what = f"there is no data at {folders.data / self.folder}, and it could not be fetched"
+                raise self._missing(folders, f"{what}:\n  {error}") from None
+
+    def index(self, request: Request) -> Index:
+        folders = request.folders
+        root = find_folder(folders.data, (self.folder,)) or folders.data / self.folder
+        if absent := [name for name in self.md5s if not (root / name).is_file()]:
+            raise self._missing(folders, f"there is no {root / absent[0]}")
+        stamps = np.array([stamp(root / name) for name in self.md5s], dtype=np.int64)
+        earlier = load_index(request.memo)
+        unchanged = earlier and not earlier.deviation and np.array_equal(earlier.stamps, stamps)
+        if earlier and unchanged and load_pixels(earlier, folders) is not None:
+            return earlier
+        altered = [name for name, md5 in self.md5s.items() if checksum(root / name, "md5") != f"md5:{md5}"]
         differences = [f"the MD5 is not the official one for {', '.join(altered)}"] if altered else []
-        deviation = nonstandard(self.name, root, differences, accept)
-        return replace(index_pixels(*self._read(root), stamps, folders), deviation=deviation)
+        deviation = self.deviation(request, root, differences)
+        index = replace(index_pixels(*self._read(root), stamps, folders), deviation=deviation)
+        save_index(index, request.memo)
+        return index
+
+    def _missing(self, folders: Folders, what: str) -> InputError:
+        return self.missing(what, by_hand(folders.data / self.folder, Source((self.archive,))))
 
     def _read(self, root: Path) -> tuple[Catalogue, Pixels]:
         *train, test, meta = self.md5s
@@ -84,8 +99,3 @@ class _ArraysOnly(pickle.Unpickler):
 def _unpickle(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         return dict(_ArraysOnly(file, encoding="latin1").load())
-
-
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -4,8 +4,18 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
+from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.datasets.index import Index
+
+
+@dataclass(frozen=True)
+class Request:
+    folders: Folders
+    path: Path | None
+    accept_nonstandard: bool
+    memo: Path
+    """Where the dataset keeps what it has learnt from reading its files, so as to read each only once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,5 +30,30 @@ class Declaration(ABC):
         """Downloads what is public and missing."""
 
     @abstractmethod
-    def index(self, folders: Folders, path: Path | None, earlier: Index | None, accept: bool) -> Index:
-        """Finds and checks the data. `accept` lets a copy pass that differs from the standard one."""
+    def index(self, request: Request) -> Index:
+        """Finds the data and checks it."""
+
+    def deviation(self, request: Request, root: Path, differences: list[str], hint: str = "") -> str | None:
+        """What records and tables say about this copy. Raises if it differs and that is not accepted."""
+        if differences and not request.accept_nonstandard:
+            listed = "".join(f"  {difference}\n" for difference in differences)
+            raise InputError(
+                f"the copy of {self.name} in {root} differs from the standard one:\n{listed}{hint}"
+                "Its numbers would not be comparable with published ones. To run on it anyway, set "
+                "accept_nonstandard = true in the grid's [[task]]."
+            )
+        return "; ".join(differences) or None
+
+    def missing(self, what: str, advice: str) -> InputError:
+        return InputError(
+            f"{self.name}: {what}.\n{advice}\n"
+            "If the data is elsewhere, name its folder with --data or SKEWBENCH_DATA."
+        )
+
+
+def find_folder(data: Path, names: tuple[str, ...]) -> Path | None:
+    """The dataset's folder in `data`, or `data` itself if it bears one of the names. Empty is missing."""
+    for folder in [*(data / name for name in names), *([data] if data.name in names else [])]:
+        if folder.is_dir() and any(folder.iterdir()):
+            return folder
+    return None

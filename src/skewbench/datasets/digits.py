@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from skewbench.core.files import Folders
 from skewbench.core.records import Role
 from skewbench.datasets.catalogue import Catalogue, Entry, Indices
-from skewbench.datasets.declaration import Declaration
+from skewbench.datasets.declaration import Declaration, Request
 from skewbench.datasets.index import Index
 from skewbench.datasets.pixels import index_pixels
 
 # The rarest digit has 174 images.
-LONG_TAIL_ROLES: list[Role] = [*["train"] * 120, *["val"] * 14, *["test"] * 40]  # type: ignore[list-item]
+IMAGES_PER_CLASS: dict[Role, int] = {"train": 120, "val": 14, "test": 40}
 FIXED_POINT = 256
 
 
@@ -24,7 +23,7 @@ class Digits(Declaration):
     angles: tuple[int, ...] = ()
     """One domain for each, in degrees anticlockwise."""
 
-    def index(self, folders: Folders, path: Path | None, earlier: Index | None, accept: bool) -> Index:
+    def index(self, request: Request) -> Index:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
@@ -37,12 +36,13 @@ class Digits(Declaration):
                 grey[share] = rotated(grey[share], angle)
                 entries += [Entry(str(position), str(label), f"rot{angle:02}") for position in share]
         if not self.angles:
+            roles = [role for role, count in IMAGES_PER_CLASS.items() for _ in range(count)]
             for label, members in enumerate(by_class):
-                pairs = zip(members, LONG_TAIL_ROLES, strict=False)
+                pairs = zip(members, roles, strict=False)
                 entries += [Entry(str(position), str(label), role=role) for position, role in pairs]
         pixels = grey[[int(entry.id) for entry in entries], :, :, None].repeat(3, axis=3).astype(np.uint8)
         no_files = np.zeros((0, 3), dtype=np.int64)
-        return index_pixels(Catalogue.of(entries, Path(), "pixels"), pixels, no_files, folders)
+        return index_pixels(Catalogue.of(entries, Path(), "pixels"), pixels, no_files, request.folders)
 
 
 def rotated(images: Indices, degrees: int) -> Indices:

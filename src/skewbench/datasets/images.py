@@ -1,6 +1,7 @@
 """From a file's bytes to RGB pixels."""
 
 import io
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,16 +11,28 @@ from skewbench.datasets.catalogue import Decoding
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 
-def decode(content: bytes, decoding: Decoding, *, small: bool = False) -> Image.Image:
-    """`small` lets a JPEG come out at an eighth of its size: enough to learn that it decodes."""
+def decode(content: bytes, decoding: Decoding) -> Image.Image:
     if decoding == "domainbed" and content.startswith(JPEG_START):
-        # DomainBed loads a truncated JPEG as far as it goes. Pillow's switch for that supplies this
-        # marker, but holds for the whole process and would hide damage in other datasets.
-        content += JPEG_END
+        # DomainBed loads a damaged JPEG as far as it goes. Pillow's switch for that adds this marker and
+        # drops the decoder's error, but it holds for the whole process and would hide damage elsewhere.
+        with Image.open(io.BytesIO(content + JPEG_END)) as image:
+            with suppress(OSError):
+                image.load()
+            return image.convert("RGB")
     with Image.open(io.BytesIO(content)) as image:
-        if small:
-            image.draft(None, (1, 1))
         return image.convert("RGB") if decoding == "domainbed" else _as_shown(image)
+
+
+def is_whole(content: bytes, decoding: Decoding) -> bool:
+    """False for an image that `decode` reads only in part. Raises for one that it cannot read."""
+    if content.startswith(JPEG_START):
+        with suppress(OSError), Image.open(io.BytesIO(content)) as image:
+            # At an eighth of the size, the decoder still passes over every byte.
+            image.draft(None, (1, 1))
+            (image if decoding == "domainbed" else _as_shown(image)).load()
+            return True
+    decode(content, decoding)
+    return not content.startswith(JPEG_START)
 
 
 def _as_shown(image: Image.Image) -> Image.Image:

@@ -32,6 +32,13 @@ class Index:
     deviation: str | None = None
     edition: str | None = None
 
+    def originals(self) -> Indices:
+        """For each image, the first one that has the same content."""
+        _, firsts, group = np.unique(
+            self.digests.view(f"V{DIGEST_BYTES}").ravel(), return_index=True, return_inverse=True
+        )
+        return firsts[group]
+
 
 def content_digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]

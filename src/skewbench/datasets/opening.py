@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.files import Folders, require_writable
 from skewbench.core.jobs import DataSource
 from skewbench.core.settings import digest
+from skewbench.core.store import lease
 from skewbench.datasets.dataset import Dataset
-from skewbench.datasets.declaration import Declaration
+from skewbench.datasets.declaration import Declaration, Request
 from skewbench.datasets.index import Index, load_index, save_index
 from skewbench.datasets.registry import DATASETS
 
@@ -23,29 +22,33 @@ def open_dataset(
     download: bool = False,
     reread: bool = False,
 ) -> Dataset:
-    """Checks the data and brings its cached index up to date. `reread` takes nothing from that index."""
+    """Checks the data and brings its cached index up to date. `reread` reads even unchanged files."""
     declaration = _declaration(name)
     if path is not None and name != "folder":
         raise InputError(f'path is for dataset = "folder"; {name} is found through --data')
-    path = path and Path(path).expanduser().absolute()
+    path = path and _anchored(path)
     require_writable(folders.cache, "the cache (SKEWBENCH_CACHE)")
-    if download:
-        declaration.fetch(folders)
     cached = _index_path(declaration, folders, path)
-    earlier = None if reread else load_index(cached)
+    memo = cached.with_suffix(".read.npz")
     try:
-        index = declaration.index(folders, path, earlier, accept_nonstandard)
-        if earlier is None or not _same(index, earlier):
-            save_index(index, cached)
+        if download:
+            declaration.fetch(folders)
+        with lease(cached.with_suffix(".lock"), wait=True):
+            if reread:
+                memo.unlink(missing_ok=True)
+            index = declaration.index(Request(folders, path, accept_nonstandard, memo))
+            # Running jobs read this file, so it is replaced only when it must be.
+            if _facts(index) != _facts(load_index(cached)):
+                save_index(index, cached)
     except OSError as error:
-        raise InputError(f"cannot index {name}: {error.filename}: {error.strerror}") from None
+        raise InputError(f"{name}: {error.filename}: {error.strerror}") from None
     return Dataset(declaration, index, folders)
 
 
 def reopen_dataset(source: DataSource) -> Dataset:
     """The dataset as it was at launch, without a look at its folders."""
     declaration = _declaration(source.dataset)
-    cached = _index_path(declaration, source.folders, Path(source.path) if source.path else None)
+    cached = _index_path(declaration, source.folders, _anchored(source.path) if source.path else None)
     index = load_index(cached)
     if index is None:
         raise InputError(
@@ -63,18 +66,19 @@ def _declaration(name: str) -> Declaration:
     return DATASETS[name]
 
 
-def _index_path(declaration: Declaration, folders: Folders, path: Path | None) -> Path:
+def _anchored(path: str | Path) -> Path:
+    path = Path(path).expanduser()
     # A linked manifest's images lie beside the link, so only the folders above it are resolved.
-    place = folders.data if path is None else path.parent.resolve() / path.name
-    return folders.cache / "index" / f"{declaration.name}-{digest(str(place))}.npz"
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def _same(index: Index, earlier: Index) -> bool:
-    def facts(of: Index) -> tuple[object, ...]:
-        return of.fingerprint, of.deviation, of.edition, of.catalogue.root, of.catalogue.files
+def _index_path(declaration: Declaration, folders: Folders, path: Path | None) -> Path:
+    return folders.cache / "index" / f"{declaration.name}-{digest(str(path or folders.data))}.npz"
 
-    return (
-        facts(index) == facts(earlier)
-        and np.array_equal(index.stamps, earlier.stamps)
-        and np.array_equal(index.catalogue.lines, earlier.catalogue.lines)
-    )
+
+def _facts(index: Index | None) -> tuple[object, ...]:
+    if index is None:
+        return ()
+    catalogue = index.catalogue
+    places = catalogue.root, catalogue.files, catalogue.list_files, catalogue.lines.tobytes()
+    return index.fingerprint, index.deviation, index.edition, *places

@@ -16,7 +16,8 @@ def index_pixels(catalogue: Catalogue, pixels: Pixels, stamps: Indices, folders:
     joined = b"".join(content_digest(image.tobytes()) for image in pixels)
     digests = np.frombuffer(joined, dtype=np.uint8).reshape(len(pixels), -1)
     index = Index(catalogue, digests, stamps, fingerprint(catalogue, digests))
-    if load_pixels(index, folders) is None:
+    cached = load_pixels(index, folders)
+    if cached is None or not np.array_equal(cached, pixels):
         with publishing(_path(index, folders)) as file:
             np.save(file, np.ascontiguousarray(pixels))
     return index

@@ -1,8 +1,10 @@
 """Reads every new or changed image once: to digest it, and to learn before training that it decodes."""
 
+import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +12,11 @@ from PIL import UnidentifiedImageError
 
 from skewbench.core.errors import InputError
 from skewbench.datasets.catalogue import Catalogue, Indices
-from skewbench.datasets.images import decode
-from skewbench.datasets.index import DIGEST_BYTES, Index, content_digest, fingerprint
+from skewbench.datasets.images import is_whole
+from skewbench.datasets.index import DIGEST_BYTES, Index, content_digest, fingerprint, load_index, save_index
 from skewbench.datasets.messages import progress, some
+
+log = logging.getLogger(__name__)
 
 BATCH = 256
 THREADS = min(8, os.cpu_count() or 1)
@@ -24,18 +28,28 @@ def stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def scan(catalogue: Catalogue, earlier: Index | None) -> Index:
-    """Takes the digests of unchanged files from `earlier`."""
+def scan(catalogue: Catalogue, memo: Path) -> Index:
     stamps = _stamps(catalogue)
+    digests = _remembered(catalogue, stamps, memo)
+    if len(unread := np.flatnonzero(~digests.any(axis=1))):
+        try:
+            _read_all(catalogue, unread, digests)
+        finally:
+            # Also after a bad image or Ctrl-C, so that the next attempt reads only what is left.
+            save_index(Index(catalogue, digests.copy(), stamps, fingerprint=""), memo)
+    return Index(catalogue, digests, stamps, fingerprint(catalogue, digests))
+
+
+def _remembered(catalogue: Catalogue, stamps: Indices, memo: Path) -> NDArray[np.uint8]:
+    """The digests of the files that are as they were when last read; zeros for the others."""
     digests = np.zeros((len(stamps), DIGEST_BYTES), dtype=np.uint8)
-    unchanged = np.zeros(len(stamps), dtype=bool)
+    earlier = load_index(memo)
     if earlier and earlier.catalogue.root == catalogue.root:
         position = {file: index for index, file in enumerate(earlier.catalogue.files)}
         before = np.array([position.get(file, -1) for file in catalogue.files])
         unchanged = (before >= 0) & (earlier.stamps[before] == stamps).all(axis=1)
         digests[unchanged] = earlier.digests[before[unchanged]]
-    _read_all(catalogue, np.flatnonzero(~unchanged), digests)
-    return Index(catalogue, digests, stamps, fingerprint(catalogue, digests))
+    return digests
 
 
 def _stamps(catalogue: Catalogue) -> Indices:
@@ -71,7 +85,10 @@ def _read_batch(catalogue: Catalogue, digests: NDArray[np.uint8], batch: Indices
     for index in batch.tolist():
         try:
             content = (catalogue.root / catalogue.files[index]).read_bytes()
-            decode(content, catalogue.decoding, small=True)
+            if not is_whole(content, catalogue.decoding):
+                log.warning(
+                    "%s is damaged; as in DomainBed, it loads as far as it goes", catalogue.where(index)
+                )
             digests[index] = np.frombuffer(content_digest(content), dtype=np.uint8)
         except UnidentifiedImageError:
             faults.append((index, "not an image in a format that Pillow reads"))

@@ -47,6 +47,8 @@ def long_tail_counts(sizes: Indices, imbalance: float) -> Indices:
 
 
 def _check(catalogue: Catalogue, spec: SplitSpec) -> None:
+    if len(catalogue.classes) < 2:
+        raise InputError(f"there is only one class, {catalogue.classes[0]!r}")
     if spec.imbalance is not None and not 1 <= spec.imbalance < math.inf:
         raise InputError(
             f"imbalance is the largest class over the smallest, so 1 or more, not {spec.imbalance:g}"
@@ -79,15 +81,15 @@ def _long_tail_roles(index: Index, spec: SplitSpec) -> Roles:
 
 def _divide_classes(index: Index, seed: int) -> Roles:
     """A fifth of each class tests and a tenth validates. Copies of an image all take the first one's role."""
-    _, firsts, copy_of = np.unique(index.digests, axis=0, return_index=True, return_inverse=True)
+    original = index.originals()
     random = np.random.RandomState(seed)
     role_of = np.full(len(index.digests), "train")
-    for members in _by_class(index.catalogue, np.sort(firsts)):
+    for members in _by_class(index.catalogue, np.unique(original)):
         random.shuffle(members)
         tests = max(len(members) // 5, 1) if len(members) > 1 else 0
         role_of[members[:tests]] = "test"
         role_of[members[tests : tests + len(members) // 10]] = "val"
-    role_of = role_of[firsts[copy_of.ravel()]]
+    role_of = role_of[original]
     if "test" not in role_of:
         raise InputError("no class has two different images, so none can be set aside to test")
     return {role: np.flatnonzero(role_of == role) for role in ("train", "val", "test")}

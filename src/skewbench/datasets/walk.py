@@ -28,8 +28,10 @@ def is_image(path: str) -> bool:
     if path.lower().endswith(TORCHVISION_SUFFIXES + OTHER_SUFFIXES):
         return True
     try:
-        with Image.open(path):
+        with Image.open(path, formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")):
             return True
+    except Image.DecompressionBombError:
+        return True
     except (OSError, ValueError):
         return False
 

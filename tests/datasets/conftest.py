@@ -1,0 +1,23 @@
+from dataclasses import replace
+
+import pytest
+
+from skewbench.core.files import Folders
+from skewbench.datasets import DATASETS, open_dataset
+
+
+@pytest.fixture
+def folders(tmp_path):
+    return Folders(data=tmp_path / "data", cache=tmp_path / "cache")
+
+
+@pytest.fixture
+def own(folders):
+    """`own(path)` opens the user's folder or manifest."""
+    return lambda path: open_dataset("folder", folders, path=path)
+
+
+@pytest.fixture
+def redeclare(monkeypatch):
+    """`redeclare("pacs", sources=...)` changes fields of a dataset's declaration for one test."""
+    return lambda name, **fields: monkeypatch.setitem(DATASETS, name, replace(DATASETS[name], **fields))
