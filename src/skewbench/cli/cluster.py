@@ -1,3 +1,42 @@
+"""`skewbench status` and `skewbench cancel`."""
+
+from typing import Annotated
+
 import typer
 
+from skewbench.cli.options import DEFAULT_OUT, LaunchedGrid, Out
+from skewbench.core.errors import InputError
+
 commands = typer.Typer()
+
+
+@commands.command()
+def status(
+    grid: LaunchedGrid = None,
+    out: Out = DEFAULT_OUT,
+    json: Annotated[bool, typer.Option("--json", help="Every run's state, for scripts.")] = False,
+) -> None:
+    """Show which runs are done, running, queued, failed or lost."""
+    from skewbench.core.store import Store
+    from skewbench.slurm.display import as_json, as_text
+    from skewbench.slurm.status import grid_statuses
+
+    store = Store.at(out)
+    statuses = grid_statuses(store, store.manifests(grid))
+    print(as_json(statuses) if json else "\n".join(map(as_text, statuses)))
+
+
+@commands.command()
+def cancel(grid: LaunchedGrid = None, out: Out = DEFAULT_OUT) -> None:
+    """Stop a grid's SLURM jobs. What they have trained is kept."""
+    from skewbench.core.store import Store
+    from skewbench.slurm.cancel import cancel_grid
+    from skewbench.slurm.scheduler import SchedulerError
+
+    store = Store.at(out)
+    for manifest in store.manifests(grid):
+        try:
+            jobs = cancel_grid(store, manifest.name)
+        except (SchedulerError, OSError) as error:
+            raise InputError(f"cannot cancel {manifest.name}: {error}") from None
+        print(f"{manifest.name}: " + (f"cancelled {jobs} of your jobs" if jobs else "no job is in the queue"))

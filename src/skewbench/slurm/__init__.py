@@ -1,0 +1,1 @@
+"""Grids on SLURM: submitting, feeding, watching and cancelling. Nothing here imports torch."""

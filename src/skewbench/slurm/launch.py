@@ -1,0 +1,189 @@
+"""`skewbench run --cluster`: checking, previewing and submitting a grid."""
+
+import re
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from skewbench.benchmark.pending import pending_jobs
+from skewbench.core.errors import InputError
+from skewbench.core.jobs import StageJob
+from skewbench.core.store import Store
+from skewbench.slurm import report_job, sbatch, scheduler
+from skewbench.slurm.attempts import Attempts
+from skewbench.slurm.display import follow, say
+from skewbench.slurm.feeder import Feeder
+from skewbench.slurm.ledger import Launch, Ledger, Site, new_job_name
+from skewbench.slurm.packing import chains
+from skewbench.slurm.profile import Profile
+from skewbench.slurm.scheduler import SchedulerError
+
+if TYPE_CHECKING:
+    from skewbench.benchmark.plan import Plan
+
+# Submitit expands the first four and cannot escape them, SLURM drops backslashes, and PYTHONPATH splits at
+# colons.
+_UNUSABLE_IN_PATH = re.compile(r"%[jtAa]|[\\:\x00-\x1f]")
+# A rehearsal also fails while nodes are merely drained or busy, when a real submission would be queued.
+_NOT_NOW = re.compile(r"not available|are busy")
+_DEFAULT_LARGEST_ARRAY = 1001
+
+
+def check(store: Store, profile: Profile) -> None:
+    """Raises `InputError` unless SLURM would take this profile's jobs. Writes and submits nothing."""
+    for tool in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
+        if not shutil.which(tool):
+            raise InputError(f"--cluster needs SLURM, and {tool} is not on the PATH; use a login node")
+    if unusable := _UNUSABLE_IN_PATH.search(str(store.root)):
+        raise InputError(
+            f"jobs cannot use a path with {unusable[0]!r} in it; choose another --out than {store.root}"
+        )
+    site = _site(profile, store.root, 1)
+    jobs = {
+        "the profile's training jobs": profile.training_flags(),
+        "the CPU-only report job, whose options go in the profile's [report] table": profile.report_flags(),
+    }
+    for kind, flags in jobs.items():
+        try:
+            sbatch.rehearse(sbatch.script(Ledger(store).job_folder("check"), site, flags, 1))
+        except SchedulerError as error:
+            if not error.submit_limit and not _NOT_NOW.search(str(error)):
+                raise InputError(f"SLURM does not take {kind}:\n{error}") from None
+
+
+def preview(plan: "Plan", store: Store, profile: Profile, console: Console) -> None:
+    ledger, grid = Ledger(store), plan.manifest.name
+    taken: set[str] = set()
+    largest_array = _DEFAULT_LARGEST_ARRAY
+    try:
+        largest_array = scheduler.largest_array()
+        taken = {key for job in ledger.jobs(scheduler.queue()) for key in job.stages}
+    except SchedulerError as error:
+        say(console, f"SLURM was not consulted: {str(error).splitlines()[-1]}")
+    pending = _pending(plan, store)
+    by_depth = Counter(chain.depth for chain in chains([job for job in pending if job.key not in taken]))
+    counts = [-(-count // profile.runs_per_job) for count in by_depth.values()]
+    if not counts:
+        say(console, "No job would be submitted: every run is done or queued.")
+        return
+    first_array = min(counts[0], largest_array, profile.max_parallel or largest_array)
+    site = _site(profile, ledger.code_folder(), largest_array)
+    say(
+        console,
+        sbatch.script(ledger.job_folder(new_job_name(grid)), site, profile.training_flags(), first_array),
+    )
+    # Stages are packed as they become ready, so some jobs may be less than full.
+    about = "At least " if profile.runs_per_job > 1 and len(counts) > 1 else ""
+    later = f" ({sum(counts[1:])} of them after a shared stage)" if counts[1:] else ""
+    at_once = f", at most {profile.max_parallel} at a time" if profile.max_parallel else ""
+    say(console, f"{about}{_jobs(sum(counts))}{later}{at_once}, and 1 report job.")
+
+
+def submit(plan: "Plan", store: Store, profile: Profile, console: Console, *, wait: bool) -> int:
+    """Returns the exit code: 0 once the grid is submitted, or with `wait` that of the finished grid."""
+    grid = plan.manifest.name
+    try:
+        with Ledger(store).lock():
+            message = _launch(plan, store, profile)
+    except SchedulerError as error:
+        hint = "\nRun the same command when fewer of your jobs are queued." if error.submit_limit else ""
+        raise InputError(f"cannot submit {grid}:\n{error}{hint}") from None
+    except OSError as error:
+        raise InputError(f"cannot submit {grid}: cannot write {error.filename}: {error.strerror}") from None
+    say(console, message or f"{grid}: every run is done, so no job was submitted.")
+    if message and not wait:
+        say(console, "Nothing needs to stay running here. `skewbench status` shows the progress.")
+        return 0
+    try:
+        complete = not message or follow(store, plan.manifest, console)
+    except KeyboardInterrupt:
+        say(console, "No longer waiting. The jobs go on; `skewbench cancel` stops them.")
+        return 130
+    if Ledger(store).cancelled_path(grid).exists() and not complete:
+        return 1
+    from skewbench.results import write_report
+
+    say(console, f"Report: {write_report(store, store.manifests(grid)[0], console=console)}")
+    return 0 if complete else 1
+
+
+def _launch(plan: "Plan", store: Store, profile: Profile) -> str | None:
+    """Returns what it did, or None if no stage is left to train."""
+    ledger, grid = Ledger(store), plan.manifest.name
+    queue = scheduler.queue()
+    feeder = Feeder(ledger, grid, ledger.jobs(queue))
+    pending = _pending(plan, store)
+    if not pending:
+        return None
+    site = _site(profile, ledger.keep_code(), scheduler.largest_array())
+    finals = tuple(dict.fromkeys(run.key for run in plan.manifest.runs))
+    launch = Launch(site=site, finals=finals, stages=tuple(plan.jobs.values()))
+    queued = sum(job.trains and job.grid == grid for job in feeder.jobs)
+
+    # The report job goes first, so that it has its place under a submit limit.
+    report_id = feeder.pending_report or report_job.submit(ledger, grid, site, [])
+    try:
+        earlier = _supersede(ledger, feeder, launch)
+        path = ledger.add_launch(grid, launch)
+        _start_afresh(ledger, feeder, pending)
+        try:
+            feeder.feed([launch, *earlier])
+            if not queue and feeder.held_back and not feeder.awaited:
+                raise SchedulerError(f"{ledger.refusal(grid)} leaves no room for a job beside the report job")
+        except SchedulerError:
+            if not feeder.awaited:
+                path.unlink()
+            raise
+    except (SchedulerError, OSError):
+        if not feeder.pending_report and not feeder.awaited:
+            scheduler.call("scancel", report_id)
+        raise
+    if feeder.awaited:
+        feeder.postpone(report_id, "StartTime=now")
+
+    message = f"{grid}: submitted {_jobs(feeder.submitted_jobs)}"
+    message += f"; {queued} in the queue already" if queued else ""
+    if not all(feeder.is_taken(stage.key) for stage in pending):
+        limit = ledger.refusal(grid)
+        message += "; the rest follows as jobs end" + (f" ({limit})" if limit else "")
+    return f"{message}. Job {report_id} will write {store.report_folder(grid)}"
+
+
+def _supersede(ledger: Ledger, feeder: Feeder, launch: Launch) -> list[Launch]:
+    """Returns the grid's earlier launches that go on beside this one, such as one with other seeds."""
+    is_alive = any(job.grid == feeder.grid for job in feeder.jobs)
+    goes_on = is_alive and not ledger.cancelled_path(feeder.grid).exists()
+    kept = []
+    for path, earlier in ledger.launches(feeder.grid).items():
+        if goes_on and not set(earlier.finals) <= set(launch.finals):
+            kept.append(earlier)
+        else:
+            path.unlink()
+    return kept
+
+
+def _start_afresh(ledger: Ledger, feeder: Feeder, pending: list[StageJob]) -> None:
+    """A launch tries again whatever has failed, was given up or was cancelled."""
+    attempts = Attempts(ledger)
+    for stage in pending:
+        ledger.store.failure_path(stage.key).unlink(missing_ok=True)
+        if not feeder.is_taken(stage.key):
+            attempts.forget(stage.key)
+    ledger.cancelled_path(feeder.grid).unlink(missing_ok=True)
+    ledger.refusal_path(feeder.grid).unlink(missing_ok=True)
+
+
+def _pending(plan: "Plan", store: Store) -> list[StageJob]:
+    return pending_jobs(plan.jobs, [run.key for run in plan.manifest.runs], store)
+
+
+def _site(profile: Profile, code: Path, largest_array: int) -> Site:
+    return Site(profile=profile, largest_array=largest_array, python=sys.executable, code=str(code))
+
+
+def _jobs(count: int) -> str:
+    return f"{count} training job{'' if count == 1 else 's'}"

@@ -1,0 +1,173 @@
+"""What the launcher remembers, as plain files under OUT/slurm/.
+
+    code/<hash>/skewbench/         the package as it was at a launch
+    grids/<grid>/<time>.launch     a launch that is not finished
+    grids/<grid>/cancelled         present from `cancel` until the next launch
+    grids/<grid>/refusal           why sbatch last turned the grid's jobs down
+    jobs/<name>/submission.json    one call of sbatch, beside its script and each job's log and usage
+    attempts/<key>.json            the last time that a stage was handed to a job
+
+No job id is kept: SLURM reuses them. A submission is known in the queue by its unique name, which is on
+disk before sbatch is called.
+"""
+
+import hashlib
+import re
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from skewbench.core.files import publish
+from skewbench.core.jobs import StageJob
+from skewbench.core.records import Stored
+from skewbench.core.store import Store, _read
+from skewbench.slurm.profile import Profile
+from skewbench.slurm.scheduler import QueuedJob
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+class Site(Stored):
+    """Where and how the jobs of a launch run."""
+
+    profile: Profile
+    largest_array: int
+    python: str
+    code: str
+    """The folder that holds the launch's copy of the package."""
+
+
+class Launch(Stored):
+    site: Site
+    finals: tuple[str, ...]
+    stages: tuple[StageJob, ...]
+    """Parents first."""
+
+
+class Submission(Stored):
+    store: str
+    """A copy of a store must not take the original's jobs for its own."""
+    grid: str
+    packs: tuple[tuple[str, ...], ...]
+    """The stages of each job in the array; none for the report job."""
+
+
+class Usage(Stored):
+    """Of one job, over all its starts."""
+
+    gpu_seconds: float = 0.0
+    finished: bool = False
+    """It has nothing left to train, though it may still be in the queue."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job in the queue that works for this store."""
+
+    queued: QueuedJob
+    grid: str
+    stages: tuple[str, ...]
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.stages)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+
+    @property
+    def root(self) -> Path:
+        return self.store.root / "slurm"
+
+    def lock(self) -> AbstractContextManager[bool]:
+        """Held to submit or to cancel. It covers the store, because grids may share stages."""
+        return self.store.lease("slurm", wait=True)
+
+    def cancelled_path(self, grid: str) -> Path:
+        return self.root / "grids" / grid / "cancelled"
+
+    def refusal_path(self, grid: str) -> Path:
+        return self.root / "grids" / grid / "refusal"
+
+    def refusal(self, grid: str) -> str | None:
+        try:
+            return self.refusal_path(grid).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return None
+
+    def launches(self, grid: str) -> dict[Path, Launch]:
+        """Newest first."""
+        paths = sorted((self.root / "grids" / grid).glob("*.launch"), reverse=True)
+        return {path: launch for path in paths if (launch := _read(path, Launch))}
+
+    def add_launch(self, grid: str, launch: Launch) -> Path:
+        path = self.root / "grids" / grid / f"{time.time_ns()}.launch"
+        publish(path, launch.model_dump_json())
+        return path
+
+    def job_folder(self, name: str) -> Path:
+        return self.root / "jobs" / name
+
+    def log_path(self, name: str, index: int) -> Path:
+        return self.job_folder(name) / f"{index}.log"
+
+    def add_submission(self, name: str, grid: str, packs: Iterable[Iterable[str]]) -> None:
+        submission = Submission(store=str(self.store.root), grid=grid, packs=tuple(map(tuple, packs)))
+        publish(self.job_folder(name) / "submission.json", submission.model_dump_json())
+
+    def submission(self, name: str) -> Submission | None:
+        return _read(self.job_folder(name) / "submission.json", Submission)
+
+    def submissions(self) -> Iterator[tuple[str, Submission]]:
+        for folder in (self.root / "jobs").glob("*"):
+            if submission := self.submission(folder.name):
+                yield folder.name, submission
+
+    def jobs(self, queue: Iterable[QueuedJob]) -> list[Job]:
+        """Those of the user's jobs that work for this store."""
+        named = [job for job in queue if _JOB_NAME.fullmatch(job.name)]
+        submissions = {name: self.submission(name) for name in {job.name for job in named}}
+        return [
+            Job(job, submission.grid, submission.packs[job.index] if submission.packs else ())
+            for job in named
+            if (submission := submissions[job.name]) and submission.store == str(self.store.root)
+        ]
+
+    def usage(self, name: str, index: int) -> Usage:
+        return _read(self.job_folder(name) / f"{index}.usage", Usage) or Usage()
+
+    def save_usage(self, name: str, index: int, usage: Usage) -> None:
+        publish(self.job_folder(name) / f"{index}.usage", usage.model_dump_json())
+
+    def code_folder(self) -> Path:
+        """Where `keep_code` puts the package as it is now."""
+        return self._code_folder(_package_files())
+
+    def keep_code(self) -> Path:
+        files = _package_files()
+        folder = self._code_folder(files)
+        for name, content in files.items():
+            if not (path := folder / PACKAGE.name / name).exists():
+                publish(path, content)
+        return folder
+
+    def _code_folder(self, files: dict[str, bytes]) -> Path:
+        return self.root / "code" / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
+
+
+_JOB_NAME = re.compile(r"[\w-]+\.[0-9a-f]{10}")
+
+
+def new_job_name(label: str) -> str:
+    """Unique, and plain enough for a folder, for SLURM's file patterns and for squeue's output."""
+    return f"{re.sub(r'[^A-Za-z0-9-]+', '_', label)[:60]}.{uuid.uuid4().hex[:10]}"
+
+
+def _package_files() -> dict[str, bytes]:
+    paths = (path for path in sorted(PACKAGE.rglob("*")) if "__pycache__" not in path.parts)
+    return {str(path.relative_to(PACKAGE)): path.read_bytes() for path in paths if path.is_file()}

@@ -1,0 +1,163 @@
+"""The state of each run of a grid, from the store first and the queue second."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, get_args
+
+from skewbench.core.manifest import Manifest, Run
+from skewbench.core.store import Store
+from skewbench.slurm import scheduler
+from skewbench.slurm.attempts import Attempts
+from skewbench.slurm.ledger import Job, Ledger
+from skewbench.slurm.scheduler import SchedulerError
+
+State = Literal["done", "running", "queued", "failed", "lost", "cancelled", "unknown"]
+
+
+@dataclass(frozen=True)
+class StageStatus:
+    state: State
+    reason: str | None = None
+    stage: str | None = None
+    step: int | None = None
+    steps: int | None = None
+    job: str | None = None
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class GridStatus:
+    grid: str
+    runs: dict[str, StageStatus]
+    """By label. A run's status is that of the stage that it has reached."""
+    gpu_hours: float
+    jobs: int
+    """The grid's jobs in the queue, including the report job."""
+    scheduler_error: str | None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = Counter(run.state for run in self.runs.values())
+        return {state: counts[state] for state in get_args(State)}
+
+
+def grid_statuses(store: Store, manifests: Sequence[Manifest]) -> list[GridStatus]:
+    """Makes one call to SLURM, or none if the store has never been used with it."""
+    survey = _Survey(store)
+    return [survey.grid(manifest) for manifest in manifests]
+
+
+class _Survey:
+    def __init__(self, store: Store) -> None:
+        self._store, self._ledger = store, Ledger(store)
+        self._attempts = Attempts(self._ledger)
+        self._jobs: list[Job] = []
+        self._error = None
+        # The queue is read first: a job that ends in between then has its record, and is not taken for lost.
+        if self._ledger.root.is_dir():
+            try:
+                self._jobs = self._ledger.jobs(scheduler.queue())
+            except SchedulerError as error:
+                self._error = str(error).splitlines()[-1]
+        self._owners = {key: job for job in self._jobs for key in job.stages}
+        self._started = store.names("progress")
+        self._failed = store.names("failures")
+        self._recorded = store.names("records")
+        self._submissions = list(self._ledger.submissions())
+        self._recorded_gpu_seconds = cache(self._read_gpu_seconds)
+
+    def grid(self, manifest: Manifest) -> GridStatus:
+        grid = manifest.name
+        jobs = sum(job.grid == grid for job in self._jobs)
+        reached = {run.label: self._reached(run) for run in manifest.runs}
+        known = {key: self._stage(key) for key in set(reached.values()) if key}
+        cancelled = self._ledger.cancelled_path(grid).exists()
+        launches = self._ledger.launches(grid).values() if (jobs or self._error) and not cancelled else ()
+        launched = {key for launch in launches for key in launch.finals}
+        runs_locally = any(
+            status and status.state == "running" and not status.job for status in known.values()
+        )
+        refusal = self._ledger.refusal(grid)
+
+        def status(run: Run) -> StageStatus:
+            if (key := reached[run.label]) is None:
+                return StageStatus("done")
+            if found := known[key]:
+                return found
+            if run.key in launched and self._error:
+                return StageStatus("unknown", "SLURM could not be asked")
+            if run.key in launched:
+                return StageStatus("queued", f"not submitted yet: {refusal or 'follows as jobs end'}")
+            if runs_locally:
+                return StageStatus("queued", "waits for a local worker")
+            if cancelled:
+                return StageStatus("cancelled")
+            attempt = self._attempts.last(key)
+            return StageStatus(
+                "lost", "no job or process is working on it", log=attempt.log if attempt else None
+            )
+
+        runs = {run.label: status(run) for run in manifest.runs}
+        return GridStatus(grid, runs, self._gpu_hours(manifest), jobs, self._error)
+
+    def _read_gpu_seconds(self, key: str) -> float | None:
+        """None without a sound record. A large grid's records are too much to keep in memory."""
+        record = self._store.record(key) if key in self._recorded else None
+        return record.cost.gpu_seconds if record else None
+
+    def _reached(self, run: Run) -> str | None:
+        """The stage that stands between a run and its record."""
+        if self._recorded_gpu_seconds(run.key) is not None:
+            return None
+        # A stage that has its record is trained again if its weights are gone.
+        busy = (self._owners, self._started, self._failed)
+        return next(
+            key
+            for key in run.stages
+            if self._recorded_gpu_seconds(key) is None
+            or (any(key in keys for keys in busy) and not self._store.weights_path(key).exists())
+        )
+
+    def _stage(self, key: str) -> StageStatus | None:
+        """None if nothing is working on the stage and it has not failed."""
+        job = self._owners.get(key)
+        queued = job.queued if job else None
+        log = str(self._ledger.log_path(queued.name, queued.index)) if queued else None
+        if key in self._started and self._is_being_trained(key) and (progress := self._store.progress(key)):
+            job_id = queued.id if queued else None
+            return StageStatus("running", None, progress.stage, progress.step, progress.steps, job_id, log)
+        if key in self._failed and (failure := self._store.failure(key)):
+            return StageStatus(
+                "failed", failure.reason, log=failure.log or str(self._store.failure_path(key))
+            )
+        if not job or not queued:
+            return None
+        if self._ledger.cancelled_path(job.grid).exists():
+            return None
+        if queued.state == "RUNNING":
+            return StageStatus("queued", "its job is starting or busy", job=queued.id, log=log)
+        reason = queued.reason if queued.state == "PENDING" else queued.state
+        return StageStatus("queued", reason, job=queued.id)
+
+    def _is_being_trained(self, key: str) -> bool:
+        # A login node may not see a compute node's locks, and a dead node's locks may linger.
+        if job := self._owners.get(key):
+            return job.queued.state == "RUNNING"
+        try:
+            with self._store.lease(key) as free:
+                return not free
+        except OSError:
+            return False
+
+    def _gpu_hours(self, manifest: Manifest) -> float:
+        """What the grid's jobs held, failures included, and the training time of stages made elsewhere."""
+        seconds = 0.0
+        elsewhere = {key for run in manifest.runs for key in run.stages}
+        for name, submission in self._submissions:
+            if submission.grid == manifest.name:
+                for index, pack in enumerate(submission.packs):
+                    seconds += self._ledger.usage(name, index).gpu_seconds
+                    elsewhere.difference_update(pack)
+        return (seconds + sum(self._recorded_gpu_seconds(key) or 0.0 for key in elsewhere)) / 3600
