@@ -40,6 +40,7 @@ class Machine:
             "device": torch.cuda.get_device_name(self.device)
             if self.has_gpu
             else f"CPU ({platform.machine()})",
+            "gpu_memory_mb": round(torch.cuda.max_memory_allocated() / 1e6) if self.has_gpu else None,
             "threads": torch.get_num_threads(),
             "python": platform.python_version(),
             "torch": str(torch.__version__),

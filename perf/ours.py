@@ -1,0 +1,83 @@
+"""skewbench's side of `perf/speed.py`, one measurement per process.
+
+python -m perf.ours grid|steps|domainbed|input GRID.toml STORE [STEPS]
+"""
+
+import json
+import statistics
+import sys
+import time
+from itertools import chain, count
+
+import torch
+from rich.console import Console
+
+from skewbench.benchmark.local import has_bfloat16_gpu, run_locally
+from skewbench.benchmark.monitor import Monitor
+from skewbench.benchmark.plan import Request, make_plan
+from skewbench.benchmark.preflight import preflight
+from skewbench.core.files import Folders
+from skewbench.core.store import Store
+
+
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def grid(plan, store):
+    """`skewbench run` without the report, which the baseline does not write either."""
+    jobs = list(plan.jobs.values())
+    preflight(plan, jobs)
+    assert run_locally(jobs, store, None, Console(stderr=True))
+    return {"gpu_bytes": max(store.record(key).provenance.get("gpu_memory_mb") or 0 for key in plan.jobs) * 1e6}
+
+
+def stepper(plan, planned, store, update=True):
+    """A function that makes the next step, input included, of the first stage or of DRO's second."""
+    from skewbench.benchmark.engine.execute import StageRun, execute
+    from skewbench.benchmark.engine.machine import claim_machine
+
+    job = plan.jobs[planned.stages[len(planned.stages) // 2]]
+    if job.parent:
+        execute(plan.jobs[job.parent], store, claim_machine(), Monitor())
+    run = StageRun(job, store, claim_machine(), Monitor())
+    training = run.training(run.stage)
+    run.network.start_training(True)
+    epochs = training.epochs
+    batches = chain.from_iterable(map(epochs.rest_of_epoch, count(0, training.epoch_steps)))
+
+    def step():
+        batch = next(batches)
+        return training.update(batch, 1e-5) if update else epochs.augmentation(batch.inputs, batch.draws)
+
+    return step
+
+
+def seconds_per_step(step, steps):
+    started = now()
+    for _ in range(steps):
+        step()
+    return (now() - started) / steps
+
+
+def steps(plan, store, length):
+    """The methods take turns, so that a drifting clock speed touches them alike."""
+    steppers = {run.method: stepper(plan, run, store) for run in plan.manifest.runs}
+    rounds = [{name: seconds_per_step(step, length) for name, step in steppers.items()} for _ in range(8)]
+    return {"step_seconds": {name: statistics.median(times[name] for times in rounds[1:]) for name in steppers}}
+
+
+def domainbed(plan, store, length, update=True):
+    step = stepper(plan, plan.manifest.runs[0], store, update)
+    seconds_per_step(step, 10)
+    return {"step_seconds": seconds_per_step(step, length)}
+
+
+if __name__ == "__main__":
+    work = {"grid": grid, "steps": steps, "domainbed": domainbed, "input": lambda *args: domainbed(*args, False)}
+    planned = make_plan(Request(sys.argv[2], Folders.find(), bfloat16=has_bfloat16_gpu()))
+    result = work[sys.argv[1]](planned, Store.at(sys.argv[3]), *map(int, sys.argv[4:]))
+    gpu_bytes = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+    print(json.dumps({"gpu_bytes": gpu_bytes} | result))
