@@ -97,6 +97,8 @@ def test_a_domain_without_test_rows_cannot_be_the_target(opened):
         (CLEAN.replace(",1,train", ",1"), "line 4: the split is empty"),
         (CLEAN.replace(",1,train", ",1,5,train"), "line 4: more cells"),
         (CLEAN.replace(",1,train", ',"1,train'), "line 4: .*quote left open"),
+        (CLEAN.replace("NA,test", "NA.,test"), r"(?s)'NA' and 'NA.' differ only.*line 3.*line 5"),
+        (CLEAN.replace("NA,test", "ＮＡ,test"), "differ only in"),
         (CLEAN.replace("test", "tset"), "line 5: the split is 'tset'"),
         (CLEAN.replace("split", "splits"), "line 1: unknown column 'splits'. Did you mean 'split'"),
         (CLEAN.replace("split", "Label"), "two columns named label"),

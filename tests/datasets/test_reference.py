@@ -1,6 +1,7 @@
 """The standard splits against hashes from the DRO-LT and DomainBed code, and against published counts."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from skewbench.datasets import DATASETS, open_dataset
 from skewbench.datasets.download import checksum
 from skewbench.datasets.list_files import read_list
 from skewbench.datasets.splits import domain_seed, long_tail_counts
-from tests.datasets.making import cifar10, linked_tree
+from tests.datasets.making import cifar10, linked_tree, write
 
 REFERENCE = json.loads(Path(__file__).with_name("reference_splits.json").read_text())
 
@@ -152,6 +153,31 @@ def test_places_lt_from_its_real_lists_in_the_official_layout(lists, folders):
     }
     assert groups(split.summary.train_counts) == (131, 163, 71)
     assert (dataset.classes[0], len(dataset.classes), dataset.deviation) == ("airfield", 365, None)
+
+
+def test_imagenet_lt_from_real_lines_with_a_flat_val_folder(lists, folders):
+    val, test = ((lists / f"ImageNet_LT_{part}.txt").read_text().splitlines() for part in ("val", "test"))
+    parts = {"train": val[::20], "val": val[1::20], "test": test[::50]}
+    files = []
+    for part, lines in parts.items():
+        write(folders.data / f"ImageNet_LT/ImageNet_LT_{part}.txt", "\n".join(lines))
+        files += [re.sub(r"^val/n\d+/", "val/", line.split()[0]) for line in lines]
+    linked_tree(folders.data / "imagenet", files)
+    dataset = open_dataset("imagenet-lt", folders, accept_nonstandard=True)
+    assert dataset.split(SplitSpec()).summary.train_counts == (1,) * 1000
+    assert (dataset.classes[0], dataset.classes[-1]) == ("n01440764", "n15075141")
+    assert "ImageNet_LT_train.txt lists 1,000 images, not 115,846" in dataset.deviation
+
+
+def test_inaturalist_from_real_lines(lists, folders):
+    lines = (lists / "iNaturalist18_val.txt").read_text().splitlines()
+    lines = sorted(lines, key=lambda line: int(line.split()[1]))[:600]
+    write(folders.data / "iNaturalist18_train.txt", "\n".join(lines[::3]))
+    write(folders.data / "iNaturalist18_val.txt", "\n".join(lines[1::3]))
+    linked_tree(folders.data / "inaturalist18", [line.split()[0] for line in lines])
+    dataset = open_dataset("inaturalist18", folders, accept_nonstandard=True)
+    assert dataset.classes == tuple(map(str, range(200)))
+    assert dataset.labels.tolist() == [*range(200)] * 2
 
 
 def test_domainnet_declares_the_published_total_and_the_real_duplicates(lists):

@@ -200,6 +200,7 @@ def with_train_list(folders, small_lists):
     [
         "\ufeff" + LISTS["train"].replace("\n", "\r\n"),
         "ImageNet-LT 2019\nPath;Label\n" + LISTS["train"].replace(" ", ";").replace("\n", "\n;\n\n"),
+        LISTS["train"].replace("\n", ".0\n"),
         LISTS["train"].replace(" ", " \t 00").replace("/", "\\").replace("\n", " \n "),
         "".join('{1},"{0}"\n'.format(*line.split()) for line in LISTS["train"].splitlines()),
     ],

@@ -55,7 +55,7 @@ def verify(name: Name, data: Data = None) -> None:
         faults.insert(0, _differs(dataset))
     if faults:
         raise InputError("\n".join(faults))
-    print("Every image decodes, and no fault was found.")
+    print("Every image decodes, and every check passes.")
 
 
 @commands.command()

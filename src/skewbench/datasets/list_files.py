@@ -20,8 +20,9 @@ from skewbench.datasets.walk import TORCHVISION_SUFFIXES, portable
 GAP = " \t\n,;|\"'\xa0"
 SUFFIX = f"(?:{'|'.join(map(re.escape, TORCHVISION_SUFFIXES))})"
 IMAGE_NAME = re.compile(SUFFIX, re.IGNORECASE)
-PATH_FIRST = re.compile(rf"(?P<path>.+{SUFFIX})[{GAP}]+(?P<label>[0-9]{{1,9}})", re.IGNORECASE)
-LABEL_FIRST = re.compile(rf"(?P<label>[0-9]{{1,9}})[{GAP}]+(?P<path>.+{SUFFIX})", re.IGNORECASE)
+PATH, LABEL = rf"(?P<path>.+{SUFFIX})", r"(?P<label>[0-9]{1,9})(?:\.0+)?"
+PATH_FIRST = re.compile(f"{PATH}[{GAP}]+{LABEL}", re.IGNORECASE)
+LABEL_FIRST = re.compile(f"{LABEL}[{GAP}]+{PATH}", re.IGNORECASE)
 AS_LISTED = "{top}/{rest}"
 PROBES = 20
 

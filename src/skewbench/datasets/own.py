@@ -1,5 +1,6 @@
 """`dataset = "folder"`: the user's images, checked for what would make a number wrong."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -55,13 +56,13 @@ def _check_structure(catalogue: Catalogue, path: Path) -> None:
         ("classes", catalogue.classes, catalogue.labels),
         ("domains", catalogue.domains, catalogue.domain_ids),
     ):
-        folded = sorted((name.strip().casefold(), code) for code, name in enumerate(names))
+        folded = sorted((_as_read(name), code) for code, name in enumerate(names))
         for (name, code), (next_name, next_code) in pairwise(folded):
             if name == next_name:
                 examples = [catalogue.where(int(np.argmax(codes == each))) for each in (code, next_code)]
                 raise InputError(
-                    f"the {kind} {names[code]!r} and {names[next_code]!r} differ only in letter case or "
-                    f"spaces; spell them alike, or apart:\n  {some(examples)}"
+                    f"the {kind} {names[code]!r} and {names[next_code]!r} differ only in letter case, "
+                    f"spaces or a closing mark; spell them alike, or apart:\n  {some(examples)}"
                 )
     if len(catalogue.domains) == 1:
         fix = f"name {path / catalogue.domains[0]} instead" if path.is_dir() else "remove the domain column"
@@ -74,6 +75,11 @@ def _check_structure(catalogue: Catalogue, path: Path) -> None:
                 f"{path} has splits but no {role} images. Give both train and test (to score on val, "
                 "call it test), or no splits at all to have them drawn with a seed"
             )
+
+
+def _as_read(name: str) -> str:
+    """Equal for two names that are more likely one name typed twice than two names."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".,;:")
 
 
 def _refuse_leaks(index: Index) -> None:

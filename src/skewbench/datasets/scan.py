@@ -61,6 +61,8 @@ def _stamps(catalogue: Catalogue) -> Indices:
             stamps[index] = stamp(f"{root}/{file}")
         except OSError as error:
             faults.append((index, error.strerror or str(error)))
+        except UnicodeEncodeError:
+            faults.append((index, "this locale cannot spell the name; set PYTHONUTF8=1"))
     _refuse(catalogue, faults, "missing")
     return stamps
 
