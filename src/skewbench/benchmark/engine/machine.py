@@ -2,7 +2,6 @@
 
 import os
 import platform
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import torch
 from pydantic import JsonValue
+
+from skewbench.benchmark.commit import current_commit
 
 
 def available_cores() -> int:
@@ -45,7 +46,7 @@ class Machine:
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "skewbench": _version(),
-            "commit": _commit(),
+            "commit": current_commit(),
             "data": str("~" / data.relative_to(Path.home()) if data.is_relative_to(Path.home()) else data),
             "partition": os.environ.get("SLURM_JOB_PARTITION"),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -75,15 +76,3 @@ def set_determinism(deterministic: bool) -> None:
 @cache
 def _version() -> str:
     return version("skewbench")
-
-
-@cache
-def _commit() -> str | None:
-    checkout = Path(__file__).resolve().parents[4]
-    if not (checkout / ".git").exists():
-        return None
-    try:
-        command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-        return subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
-    except FileNotFoundError:
-        return None
