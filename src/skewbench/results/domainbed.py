@@ -51,7 +51,9 @@ def import_domainbed(store: Store, sweep: Path, name: str | None = None) -> Impo
     )
     require_writable(store.root, "the store")
     for earlier in store.manifests(grid) if grid in store.names("grids") else []:
-        if not earlier.imported or {run.key for run in earlier.runs} - {run.key for run in runs}:
+        # Unfinished runs may be gone: DomainBed's own `delete_incomplete` removes them.
+        lost = ({run.key for run in earlier.runs} - {run.key for run in runs}) & store.names("records")
+        if lost or not earlier.imported:
             raise InputError(
                 f"{grid} in {store.root} has runs that {sweep} lacks; import it under another --name"
             )

@@ -95,14 +95,15 @@ def _read_log(folder: Path, *, done: bool) -> Log | None:
     lines = path.read_bytes().splitlines() if path.exists() else []
     entries: list[dict[str, Any]] = []
     for number, line in enumerate(lines, 1):
+        # A restarted run appends from step 0, right after any half line that the killed one left.
+        if not (line := line[max(0, line.rfind(b'{"args": ')) :].strip()):
+            continue
         try:
-            entry = json.loads(line) if line.strip() else None
-            # A restarted run appends to the file from step 0.
-            if entry and entries and entry["step"] <= entries[-1]["step"]:
+            entry = json.loads(line)
+            if entries and entry["step"] <= entries[-1]["step"]:
                 entries.clear()
-            entries += [entry] if entry else []
+            entries.append(entry)
         except (ValueError, KeyError, TypeError):
-            # A run that was killed may have left half a line.
             if done:
                 raise InputError(f"{path}, line {number}: this is not a line of a DomainBed log") from None
     try:

@@ -90,6 +90,8 @@ class Row:
                 values[seed] = value
                 if outcome.draws < self.draws:
                     partial.add(seed)
+        if not values and len(gaps) < len(self.seeds):
+            return Sample()  # The finished runs show that the group is empty.
         return Sample(values, gaps, frozenset(partial))
 
 

@@ -76,7 +76,7 @@ def slug(text: str) -> str:
 
 
 class FileNames:
-    """Hands out file stems: the same for the same words, and numbered where different words would share one."""
+    """File stems: the same for the same words, and numbered where different words would share one."""
 
     def __init__(self) -> None:
         self._stems: dict[tuple[str, ...], str] = {}

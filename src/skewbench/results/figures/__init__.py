@@ -10,6 +10,8 @@ from skewbench.results.figures.palette import Palette
 from skewbench.results.model import GridResults
 from skewbench.results.text import FileNames
 
+DRAWN_RULES = ("source-val", "last", "swad")
+
 
 def pictures(
     grid: GridResults, findings: list[Finding], compared: list[Comparison], names: FileNames
@@ -23,7 +25,7 @@ def _drawings(grid: GridResults, findings: list[Finding], compared: list[Compari
     palette = Palette(row.method for results in grid.tasks for row in results.rows)
     yield from forest.claims(findings, palette)
     for comparison in compared:
-        if comparison.kind in ("groups", "domains"):
+        if comparison.kind in ("groups", "domains") and comparison.rule in DRAWN_RULES:
             yield from bars.accuracies(comparison, palette, grid.options)
         elif comparison.kind in ("sweep", "imbalance"):
             yield from sweeps.curves(comparison, palette, grid.options)

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from skewbench.results import captions
 from skewbench.results.comparisons import Comparison, Line
-from skewbench.results.figures.canvas import INK, MOST_ROWS, WIDTH, Drawing, left_out, seed_offsets, wrapped
+from skewbench.results.figures.canvas import INK, MOST_ROWS, Drawing, blank, left_out, side_by_side, wrapped
 from skewbench.results.figures.palette import Palette
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Sample
@@ -39,8 +38,8 @@ def accuracies(comparison: Comparison, palette: Palette, options: ReportOptions)
     bands = math.ceil(len(comparison.columns) / (4 if long_labels else MOST_COLUMNS))
     columns = math.ceil(len(comparison.columns) / bands)
     rows = math.ceil(len(cells) / columns)
-    pitch = 0.07 + 0.12 * max(label.count("\n") + 1 for label in labels)
-    figure = Figure((WIDTH, 0.25 + rows * (0.5 + pitch * len(labels))), layout="constrained")
+    pitch = 0.06 + 0.135 * max(label.count("\n") + 1 for label in labels)
+    figure = blank(0.25 + rows * (0.5 + pitch * len(labels)))
     for place, (title, lines, index) in enumerate(cells):
         axes = figure.add_subplot(rows, columns, place + 1)
         end = _bars(axes, lines, [line.samples[index] or Sample() for line in lines], palette, options)
@@ -54,8 +53,11 @@ def accuracies(comparison: Comparison, palette: Palette, options: ReportOptions)
             ]
         )
         axes.set_title(wrapped(title, 84 // columns), pad=3)
-        axes.set_yticks(*((range(len(labels)), labels) if place % columns == 0 else ([],)))
-        axes.tick_params(axis="y", length=0)
+        if place % columns:
+            axes.yaxis.set_visible(False)
+        else:
+            axes.tick_params(axis="y", length=0)
+            axes.set_yticks(range(len(labels)), labels)
     rule = captions.rule_name(comparison.rule) if comparison.rule else ""
     figure.supxlabel(wrapped(f"Test accuracy (%) on {comparison.task}, selection {rule}", 100))
     caption = captions.sentences(
@@ -80,10 +82,10 @@ def _bars(
         if mean is not None:
             reach = spread(values, options.spread) or 0.0
             whiskers.append((y, mean - reach, mean + reach))
-            dots += zip(values, (y + offset for offset in seed_offsets(len(values), 0.22)), strict=True)
+            dots += zip(values, (y + offset for offset in side_by_side(len(values), 0.22)), strict=True)
             text, end = f"{mean:.1f}{'*' if sample.flaws else ''}", max(*values, mean + reach)
         axes.annotate(
-            text, (end, y), (3, 0), textcoords="offset points", va="center", size=6.5, in_layout=False
+            text, (end, y), (3, 0), textcoords="offset points", va="center", size=7.5, in_layout=False
         )
         ends.append(end)
     if whiskers:

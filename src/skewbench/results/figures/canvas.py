@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from PIL import Image
@@ -35,13 +36,15 @@ T = TypeVar("T")
 
 STYLE = {
     **sns.axes_style("ticks"),
-    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.labelsize"], 8),
-    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7),
+    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.labelsize"], 9.5),
+    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 8.5),
     **dict.fromkeys(["axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"], 0.6),
     **dict.fromkeys(["xtick.major.size", "ytick.major.size"], 2.5),
     **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
-    # The font that comes with matplotlib, so that a figure is the same on every machine.
-    "font.family": "DejaVu Sans",
+    # It comes with matplotlib, goes with a paper's Times, and embeds faster than the default.
+    "font.family": "STIXGeneral",
+    # A fixed place saves measuring every tick label again at each draw.
+    "axes.titley": 1.0,
     "grid.color": "#E6E6E6",
     "figure.dpi": 170,
     "text.parse_math": False,
@@ -79,10 +82,10 @@ def paper_style() -> Iterator[None]:
 
 def rendered(name: str, drawing: Drawing) -> Picture:
     canvas = FigureCanvasAgg(drawing.figure)
-    canvas.draw()
+    canvas.draw()  # type: ignore[no-untyped-call]
     png, pdf = io.BytesIO(), io.BytesIO()
     # A palette makes the file a third of the size, and reports get committed.
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image = Image.fromarray(np.asarray(canvas.renderer.buffer_rgba())).convert("RGB")
     image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
     drawing.figure.set_layout_engine(None)
     drawing.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
@@ -93,17 +96,22 @@ def wrapped(text: str, width: int = 42) -> str:
     return textwrap.fill(one_line(text), width, max_lines=4, placeholder=" …")
 
 
+def blank(height: float, width: float = WIDTH) -> Figure:
+    return Figure((width, height), layout=TightLayoutEngine(pad=0.3, h_pad=0.9, w_pad=0.7))
+
+
 def panels(count: int, *, height: float = 2.4, share_y: bool = True) -> tuple[Figure, list[Axes]]:
     """Up to three in a row. A single one is as wide as one column of a paper."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
-    figure = Figure((WIDTH if count > 1 else 3.9, height * rows), layout="constrained")
+    figure = blank(height * rows, WIDTH if count > 1 else 3.9)
     axes = [figure.add_subplot(rows, columns, 1)]
     axes += [
         figure.add_subplot(rows, columns, 1 + i, sharey=axes[0] if share_y else None) for i in range(1, count)
     ]
-    for each in axes:
+    for place, each in enumerate(axes):
         each.grid(axis="y")
+        each.tick_params(labelleft=not share_y or place % columns == 0)
     return figure, axes
 
 
@@ -122,7 +130,7 @@ def left_out(total: int, most: int = MOST_PANELS * LINES_PER_PANEL) -> str:
 
 
 def line_styles(axes: Axes, entries: Sequence[tuple[str, str]], palette: Palette) -> list[dict[str, Any]]:
-    """A style for each (label, method), shown in a legend above `axes`. Variants of a method differ in dashes."""
+    """A style for each (label, method), in a legend above `axes`. A method's variants differ in dashes."""
     seen: Counter[str] = Counter()
     styles: list[dict[str, Any]] = []
     for _, method in entries:
@@ -135,9 +143,10 @@ def line_styles(axes: Axes, entries: Sequence[tuple[str, str]], palette: Palette
         labels,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=2 if max(map(len, labels)) <= 12 else 1,
+        ncols=2 if max(map(len, labels)) <= 13 else 1,
         borderaxespad=0,
         columnspacing=0.8,
+        handlelength=3 if max(seen.values()) > 1 else 1.5,
         handletextpad=0.4,
         labelspacing=0.2,
     )
@@ -156,6 +165,6 @@ def log_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_major_formatter("{x:g}")
 
 
-def seed_offsets(count: int, reach: float) -> list[float]:
-    """Side by side, so that equal values do not hide each other."""
+def side_by_side(count: int, reach: float) -> list[float]:
+    """Offsets within ±reach, so that equal values do not hide each other."""
     return [reach * (2 * i / (count - 1) - 1) for i in range(count)] if count > 1 else [0.0] * count

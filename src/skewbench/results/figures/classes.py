@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 
 from skewbench.results import captions
@@ -62,7 +61,6 @@ def against_size(results: TaskResults, palette: Palette, options: ReportOptions)
                 if results.has_shot_groups and sizes.min() < threshold < sizes.max():
                     axes.axvline(threshold, color="#999999", linewidth=0.6, linestyle=":", zorder=1)
             log_ticks(axes.xaxis, sizes.min(), sizes.max())
-            axes.set(xlabel="", ylabel="")
         if quantity == "radius":
             # From zero, or radii that hardly differ would look as if they did.
             radii = np.concatenate([series.values.ravel() for series in found])
@@ -110,8 +108,8 @@ def per_class_series(results: TaskResults, quantity: str) -> Iterator[Series]:
 def _draw(axes: Axes, series: Series, style: dict[str, Any]) -> None:
     sizes, values, colour = series.sizes, series.values, style["color"]
     crowded = len(sizes) > MOST_VECTOR_DOTS
-    dots = {"s": 2 if crowded else 5, "alpha": 0.1 if crowded else 0.3, "rasterized": crowded}
-    sns.scatterplot(x=sizes, y=values.mean(axis=0), color=colour, linewidth=0, ax=axes, **dots)
+    size, alpha = (1.4, 0.1) if crowded else (2.3, 0.3)
+    axes.plot(sizes, values.mean(axis=0), "o", color=colour, mew=0, ms=size, alpha=alpha, rasterized=crowded)
     # Edges are sizes, so classes of one size share a bin.
     edges = np.quantile(sizes, np.arange(1, BINS) / BINS)
     places = np.searchsorted(edges, sizes)

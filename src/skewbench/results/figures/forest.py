@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from matplotlib.figure import Figure
-
 from skewbench.results import captions
 from skewbench.results.claims import Finding
-from skewbench.results.figures.canvas import INK, MOST_ROWS, WIDTH, Drawing, left_out, wrapped
+from skewbench.results.figures.canvas import INK, MOST_ROWS, Drawing, blank, left_out, wrapped
 from skewbench.results.figures.palette import Palette
 
 
@@ -15,8 +13,8 @@ def claims(findings: Sequence[Finding], palette: Palette) -> Iterator[Drawing]:
     if not any(finding.differences for finding in shown):
         return
     labels = [f"{wrapped(finding.statement, 48)}\n{wrapped(finding.measure, 48)}" for finding in shown]
-    pitch = 0.07 + 0.115 * max(label.count("\n") + 1 for label in labels)
-    figure = Figure((WIDTH, 0.6 + pitch * len(shown)), layout="constrained")
+    pitch = 0.07 + 0.135 * max(label.count("\n") + 1 for label in labels)
+    figure = blank(0.6 + pitch * len(shown))
     axes = figure.add_subplot()
     axes.axvline(0, color=INK, linewidth=0.7)
     for y, finding in enumerate(shown):
@@ -41,9 +39,15 @@ def claims(findings: Sequence[Finding], palette: Palette) -> Iterator[Drawing]:
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
     for y, finding in enumerate(shown):
-        weight = "bold" if finding.verdict in ("supported", "contradicted") else "normal"
+        ink = INK if finding.verdict in ("supported", "contradicted") else "#777777"
         axes.text(
-            1.02, y, finding.verdict, transform=axes.get_yaxis_transform(), va="center", size=7, weight=weight
+            1.02,
+            y,
+            finding.verdict,
+            transform=axes.get_yaxis_transform(),
+            va="center",
+            size=8.5,
+            color=ink,
         )
     caption = captions.sentences(
         "Diamonds are mean paired differences, lines their 95% t-intervals and dots the seeds.",

@@ -19,6 +19,7 @@ from skewbench.results.figures.canvas import (
     left_out,
     line_styles,
     panels,
+    side_by_side,
     wrapped,
 )
 from skewbench.results.figures.palette import Palette
@@ -36,9 +37,10 @@ def curves(comparison: Comparison, palette: Palette, options: ReportOptions) -> 
     groups = in_panels(lines)
     figure, all_axes = panels(len(groups), height=2.6)
     for axes, group in zip(all_axes, groups, strict=True):
-        xs = _place(axes, comparison.positions, comparison.columns)
+        centres = _place(axes, comparison.positions, comparison.columns)
         styles = line_styles(axes, [(line.label, line.method) for line in group], palette)
-        for line, style in zip(group, styles, strict=True):
+        for line, style, offset in zip(group, styles, side_by_side(len(group), 0.018), strict=True):
+            xs = _shifted(axes, centres, offset)
             samples = [sample or Sample() for sample in line.samples]
             means = np.array([sample.mean for sample in samples], float)
             reach = np.array([spread(sample.values.values(), options.spread) for sample in samples], float)
@@ -80,6 +82,13 @@ def _place(axes: Axes, values: Sequence[JsonValue], labels: Sequence[str]) -> li
     return xs
 
 
+def _shifted(axes: Axes, xs: list[float], fraction: float) -> list[float]:
+    """By a fraction of the axis, so that one line's error bars do not cover another's."""
+    if axes.get_xscale() == "log":
+        return [x * (xs[-1] / xs[0]) ** fraction for x in xs]
+    return [x + (xs[-1] - xs[0]) * fraction for x in xs]
+
+
 def heat_maps(results: TaskResults, options: ReportOptions) -> Iterator[Drawing]:
     """For each pair of settings that some methods have as their only two: a map for each such method."""
     rule, label, values = results.default_rule, results.task.label, swept_settings(results)
@@ -104,7 +113,7 @@ def heat_maps(results: TaskResults, options: ReportOptions) -> Iterator[Drawing]
                 np.array([[sample.mean for sample in line] for line in grid], float),
                 annot=np.array([[_annotation(sample, options) for sample in line] for line in grid]),
                 fmt="",
-                annot_kws={"size": 6.5 if len(xs) <= 5 else 4.5},
+                annot_kws={"size": 8 if len(xs) <= 5 else 5.5},
                 cmap="cividis",
                 vmin=min(means),
                 vmax=max(means),

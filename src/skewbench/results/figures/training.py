@@ -33,8 +33,9 @@ def losses(results: TaskResults, stages: dict[str, StageSummary], palette: Palet
     for axes, (stage, group) in zip(all_axes, groups, strict=True):
         styles = line_styles(axes, [(row.label, row.method) for row, _ in group], palette)
         for (_, curves), style in zip(group, styles, strict=True):
+            style["lw"] = 0.7
             for curve in curves:
-                axes.plot(*curve.T, **style | {"lw": 0.7, "ms": 2.5, "alpha": 0.8, "markevery": [-1]})
+                axes.plot(*curve.T, alpha=0.8, markevery=[-1], **style)
         axes.set_xlabel(wrapped(f"Step of {stage}", 30))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     figure.supylabel("Training loss")

@@ -1,0 +1,64 @@
+from statistics import fmean
+
+import pytest
+
+from skewbench.results.published import PUBLISHED
+from tests.results.reading import caption, csv_rows, tables_of
+from tests.results.synthetic import DOMAINS, LONG_TAIL, changed
+
+STANDARD = changed(LONG_TAIL, recipe="cifar-standard", backbone="cifar-resnet32")
+PACS = changed(
+    DOMAINS, recipe="domainbed", backbone="torchvision:resnet50", domains=tuple("acps"), targets=tuple("acps")
+)
+
+
+def compared(folder, name):
+    return [(row["On"], row["Published"], row["Difference"], row["Source"]) for row in csv_rows(folder, name)]
+
+
+def test_a_matching_run_stands_beside_each_source(grid):
+    grid.add(changed(STANDARD, overrides={"precision": "bf16", "swad": True}), "ce", [39, 41])
+    folder = tables_of(grid)
+    assert compared(folder, "lt-published")[:3] == [
+        ("All", "38.32", "1.68", "A"),
+        ("All", "37.73", "2.27", "B"),
+        ("Many", "66.1", "-26.1", "C"),
+    ]
+    assert "arXiv 2203.14197" in caption(folder, "lt-published")
+    assert {row[0] for row in compared(tables_of(grid, few_below=10), "lt-published")} == {"All"}
+
+
+@pytest.mark.parametrize(
+    ("task", "method", "run"),
+    [
+        ({"recipe": "cifar-short"}, "ce", {}),
+        ({"backbone": "cifar-resnet8"}, "ce", {}),
+        ({"imbalance": 200}, "ce", {}),
+        ({"split_seed": 1}, "ce", {}),
+        ({"overrides": {"main.epochs": 100}}, "ce", {}),
+        ({"deviation": "3 images are missing"}, "ce", {}),
+        ({}, "ce", {"overrides": {"main.lr": 0.2}}),
+        ({}, "ce", {"variant": {"main.lr": 0.2}}),
+        ({}, "ce", {"variant": {"network.backbone": "cifar-resnet8"}}),
+        ({}, "dro-learned", {}),
+        ({}, "supcon", {}),
+    ],
+)
+def test_anything_else_is_not_compared(grid, task, method, run):
+    grid.add(changed(STANDARD, **task), method, [40], **run)
+    assert not list(tables_of(grid).glob("*published*"))
+
+
+def test_the_published_average_needs_every_domain(grid):
+    grid.add(changed(PACS, targets=("c", "s")), "ce", [(80, 79)])
+    assert compared(tables_of(grid), "dg-published") == [
+        ("c", "80.8", "-0.8", "F"),
+        ("s", "79.3", "-0.3", "F"),
+    ]
+    grid.add(PACS, "ce", [(85, 80, 96, 79)])
+    assert compared(tables_of(grid), "dg-published")[-1] == ("Average", "85.5", "-0.5", "F")
+
+
+def test_published_domains_agree_with_their_average():
+    for entry in (entry for entry in PUBLISHED if entry.domains):
+        assert fmean(entry.domains) == pytest.approx(entry.groups["all"], abs=0.08), entry

@@ -1,0 +1,81 @@
+"""Users' text stays text, and every table carries the data's caveats."""
+
+import html
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from skewbench.core.manifest import Claim
+from skewbench.results.text import FileNames, markdown, one_line
+from tests.results.reading import csv_rows, tables_of
+from tests.results.synthetic import DOMAINS, LONG_TAIL, changed
+
+NAMES = ["a_b & <i>50%</i>", "=SUM(A1)", "[x](y) *z* | `w`", r"*\input{x} $^~#", "Δλ é--ř 鳥", "_a_\n@b"]
+
+
+@pytest.fixture
+def folder(grid):
+    domains = tuple(NAMES[:3])
+    task = changed(DOMAINS, label="../a_b & <i>", domains=domains, targets=domains, deviation="5% are lost")
+    standard = changed(LONG_TAIL, recipe="cifar-standard", backbone="cifar-resnet32")
+    for index, name in enumerate(NAMES):
+        grid.add(task, name, [(index, 5, 9), (index, 6, "failed")], variant={"a/b_c": name})
+    for index in range(80):
+        grid.add(standard, f"m{index}" if index else "ce", [index])
+    text = " ".join(NAMES)
+    return tables_of(grid, [Claim(text=text, method=NAMES[0], baseline=NAMES[1], task=task.label)])
+
+
+@given(st.text(" \\`*_[]()<>|&~$!#;a1\n", min_size=1).filter(str.strip))
+def test_markdown_renders_any_cell_as_it_is(text):
+    rendered = MarkdownIt("gfm-like", {"linkify": False}).render(f"| h |\n|---|\n| {markdown(text)} |\n")
+    cell = rendered.split("<td>")[1].split("</td>")[0]
+    assert "<" not in cell
+    assert html.unescape(cell) == one_line(text).strip()
+
+
+def test_csv_has_no_formula(folder):
+    methods = {row["method"] for row in csv_rows(folder, "runs")}
+    assert {"'=SUM(A1)", "a_b & <i>50%</i>"} <= methods
+    for path in folder.glob("*.csv"):
+        for row in csv_rows(folder, path.stem):
+            assert not any(text.startswith(("=", "@", "+")) for text in [*row, *row.values()]), path.name
+
+
+def test_every_table_of_a_non_standard_copy_says_so(folder):
+    tables = [path for stem in ("a_b-i-*", "claims.*", "datasets.*") for path in folder.glob(stem)]
+    assert {path.suffix for path in tables} == {".md", ".tex", ".csv"}
+    assert all("Non-standard copy of the data: 5" in path.read_text() for path in tables)
+    assert "Non-standard" not in (folder / "lt-groups-last.md").read_text()
+
+
+def test_names_become_distinct_files_inside_the_folder():
+    names = FileNames()
+    stems = [names(text, "x") for text in ("../../É", "e", "E", "鳥", "魚", "e")]
+    assert stems == ["e-x", "e-x-2", "e-x-3", "unnamed-x", "unnamed-x-2", "e-x-2"]
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
+)
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_every_latex_table_compiles_and_fits(folder, tmp_path, packages):
+    body = "\\clearpage\n".join(path.read_text() for path in sorted(folder.glob("*.tex")))
+    document = (
+        f"\\documentclass{{article}}\\usepackage{{{packages}}}\\begin{{document}}\n{body}\\end{{document}}"
+    )
+    (tmp_path / "paper.tex").write_text(document)
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    latex = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert latex.returncode == 0, latex.stdout[-2000:]
+    assert "Float too large" not in latex.stdout
+    if "graphicx" in packages:
+        text = subprocess.run(
+            ["pdftotext", "paper.pdf", "-"], cwd=tmp_path, capture_output=True, text=True
+        ).stdout
+        for expected in ("<i>50%</i>", "=SUM(A1)", "\\input{x}", "[U+9CE5]", "m79"):
+            assert expected.replace(" ", "") in text.replace(" ", "")
