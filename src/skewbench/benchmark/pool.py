@@ -3,6 +3,7 @@
 import heapq
 import json
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from skewbench.core.store import Store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 PROGRESS_SECONDS = 5.0
+# Otherwise glibc hands each step's activations back to the kernel, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 logger = logging.getLogger(__name__)
 
 
@@ -154,7 +157,7 @@ class _Worker:
         if self.process is None or self.process.poll() is not None:
             self.end()
             self.process = subprocess.Popen(
-                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=KEEP_FREED_MEMORY | dict(os.environ)
             )
         process = self.process
         assert process.stdin and process.stdout

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor, nn
 
+from skewbench.benchmark.engine.convolutions import fold_frozen_norms
 from skewbench.benchmark.engine.resnet import WIDTHS, cifar_resnet
 from skewbench.benchmark.engine.tensor_files import load_tensors, save_tensors
 from skewbench.benchmark.recipes import NetworkSettings
@@ -41,6 +42,8 @@ def build_backbone(settings: NetworkSettings, cache: Path) -> Backbone:
     backbone = _create(settings.backbone, download=False)
     if settings.pretrained:
         backbone.load_state_dict(load_tensors(weights_path(settings.backbone, cache)))
+    if settings.freeze_bn and settings.backbone.startswith("torchvision:"):
+        fold_frozen_norms(backbone)
     return backbone
 
 
@@ -54,8 +57,8 @@ def fetch_weights(name: str, cache: Path) -> None:
     except Exception as error:  # Each hub has errors of its own.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"cannot download the weights of {name}: {reason}. Launch once on a machine with internet access, "
-            f"or copy {weights_path(name, cache)} from one"
+            f"cannot download the weights of {name}: {reason}. Launch once with internet access, "
+            f"or copy {weights_path(name, cache)} from a machine that has it"
         ) from None
     save_tensors(weights_path(name, cache), weights)
 

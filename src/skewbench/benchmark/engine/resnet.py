@@ -3,11 +3,13 @@
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from skewbench.benchmark.engine.convolutions import OverlappingConvolution
+
 WIDTHS = (16, 32, 64)
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    convolution = OverlappingConvolution(inputs, outputs, 3, stride, padding=1, bias=False)
     nn.init.kaiming_normal_(convolution.weight)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 

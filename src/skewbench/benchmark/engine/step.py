@@ -3,11 +3,13 @@
 import logging
 import os
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from skewbench.benchmark.engine.convolutions import SideWork, overlapping
 from skewbench.benchmark.engine.epochs import StepInputs
 from skewbench.benchmark.engine.network import Network
 from skewbench.benchmark.inputs.augment import Augmentation
@@ -54,10 +56,14 @@ class Step:
                 group["lr"] = rate
         self._run(batch)
 
-    def _run(self, batch: StepInputs) -> None:
-        self.optimizer.zero_grad()
+    def _backpropagate(self, batch: StepInputs) -> Tensor:
         loss = self.loss(batch)
         loss.backward()
+        return loss
+
+    def _run(self, batch: StepInputs) -> None:
+        self.optimizer.zero_grad()
+        loss = self._backpropagate(batch)
         self.optimizer.step()
         with torch.no_grad():
             self.objective.after_step()
@@ -88,14 +94,18 @@ class Step:
 
 
 class GraphedStep(Step):
-    """Launching a small network's hundreds of kernels takes longer than running them; a replay is one launch."""
+    """Launching a small network's kernels takes longer than running them; a replay is one launch."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.stream = torch.cuda.Stream()
+        self.stream, self.side = _streams(torch.cuda.current_device())
         self.steps_run = 0
         self.waits_for_host = False
         self.replay: tuple[torch.cuda.CUDAGraph, StepInputs] | None = None
+
+    def _backpropagate(self, batch: StepInputs) -> Tensor:
+        with overlapping(self.network, self.side):
+            return super()._backpropagate(batch)
 
     def _run(self, batch: StepInputs) -> None:
         self.steps_run += 1
@@ -138,6 +148,12 @@ class GraphedStep(Step):
             reason = str(error).strip().partition("\n")[0]
             self.notes.append(f"trained in eager mode, since a CUDA graph could not be captured: {reason}")
             log.warning(self.notes[-1])
+
+
+@cache
+def _streams(device: int) -> tuple[torch.cuda.Stream, SideWork]:
+    """Shared by a worker's stages, since cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device), SideWork()
 
 
 def make_step(

@@ -61,7 +61,7 @@ class PaddedCrop:
 
 @dataclass(frozen=True)
 class ResizedCrop:
-    """The crop runs in loader threads, since native sizes differ; the colours run on the device."""
+    """The crop runs in loader threads, since native sizes differ; flip and colours run on the device."""
 
     size: int
     least_area: float
@@ -74,13 +74,12 @@ class ResizedCrop:
         return np.column_stack([colours, rng.random((count, 1 + BOX_DRAWS), np.float32)])
 
     def crop(self, image: NDArray[np.uint8], draws: Draws) -> Tensor:
-        flip, *uniform = draws[JITTER_DRAWS:].tolist()
-        box = random_box(image.shape[0], image.shape[1], self.least_area, uniform)
-        return resized_crop(image, box, self.size, flip < 0.5)
+        box = random_box(image.shape[0], image.shape[1], self.least_area, draws[-BOX_DRAWS:].tolist())
+        return resized_crop(image, box, self.size)
 
     def __call__(self, inputs: Tensor, draws: Tensor) -> Tensor:
         apply = jitter_one_by_one if inputs.is_cpu else jitter
-        return apply(inputs, draws[:, :JITTER_DRAWS], hue=self.hue > 0)
+        return apply(inputs, draws[:, JITTER_DRAWS] < 0.5, draws[:, :JITTER_DRAWS], hue=self.hue > 0)
 
 
 def augmentation_for(recipe: Recipe, autoaugment: bool = False) -> Augmentation:

@@ -1,4 +1,4 @@
-"""ColorJitter and RandomGrayscale for a batch, each image with its own factors and its own order.
+"""A flip, ColorJitter and RandomGrayscale for a batch, each image with its own factors and its own order.
 
 Brightness, contrast and saturation are all one blend, clamp(a·image + b·grey + c·mean grey). So any order is
 up to three blends, the hue shift, and up to three more; the unused ones are the identity.
@@ -38,9 +38,9 @@ def encode_jitter(
     return np.column_stack([blends.reshape(len(order), -1), hue, grey]).astype(np.float32)
 
 
-def jitter(pixels: Tensor, draws: Tensor, *, hue: bool) -> Tensor:
+def jitter(pixels: Tensor, flips: Tensor, draws: Tensor, *, hue: bool) -> Tensor:
     """[B, 3, H, W] floats from [B, H, W, 3] bytes, with no branch on a value: the form for a GPU."""
-    images = _planes(pixels)
+    images = _planes(torch.where(flips[:, None, None, None], pixels.flip(2), pixels))
     values = draws.T[:, :, None, None, None]
     for slot in range(6):
         if slot == 3 and hue:
@@ -52,11 +52,12 @@ def jitter(pixels: Tensor, draws: Tensor, *, hue: bool) -> Tensor:
     return torch.where(values[-1] > 0, to_grey(images), images)
 
 
-def jitter_one_by_one(pixels: Tensor, draws: Tensor, *, hue: bool) -> Tensor:
+def jitter_one_by_one(pixels: Tensor, flips: Tensor, draws: Tensor, *, hue: bool) -> Tensor:
     """The same for a CPU, where one image stays in the cache and an identity can be skipped."""
     batch = torch.empty(pixels.permute(0, 3, 1, 2).shape)
     for index, values in enumerate(draws.tolist()):
         image = _planes(pixels[index : index + 1])
+        image = image.flip(3) if flips[index] else image
         for slot in range(6):
             if slot == 3 and hue:
                 image = shift_hue(image, values[-2])

@@ -58,9 +58,12 @@ def random_box(
     return (height - high) // 2, (width - wide) // 2, high, wide
 
 
-def resized_crop(image: NDArray[np.uint8], box: tuple[int, int, int, int], size: int, flip: bool) -> Tensor:
-    """[size, size, 3] from one image of any size. It runs without the GIL, so threads scale."""
+def resized_crop(image: NDArray[np.uint8], box: tuple[int, int, int, int], size: int) -> Tensor:
+    """[1, 3, size, size] from an image of any size.
+
+    Each torch call hands the GIL to another loader thread, which costs more than most calls; hence only one.
+    """
     top, left, high, wide = box
-    crop = torch.from_numpy(np.array(image[top : top + high, left : left + wide]))[None].permute(0, 3, 1, 2)
-    resized: Tensor = interpolate(crop, (size, size), mode="bilinear", antialias=True)
-    return (resized.flip(3) if flip else resized)[0].permute(1, 2, 0)
+    crop = np.array(image[None, top : top + high, left : left + wide]).transpose(0, 3, 1, 2)
+    resized: Tensor = interpolate(torch.from_numpy(crop), (size, size), mode="bilinear", antialias=True)
+    return resized

@@ -1,7 +1,7 @@
 """Batches on the training device: sliced from data that lives there, or streamed by loader threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from itertools import islice
@@ -75,9 +75,10 @@ class Streamed:
 def stream_plain(
     read: Reader, indices: Indices, batch_size: int, size: int, device: torch.device, threads: Executor
 ) -> Iterator[Tensor]:
-    return stream(
-        lambda at: torch.tensor(read(int(indices[at]))), len(indices), batch_size, size, device, threads
-    )
+    def load(position: int) -> Tensor:
+        return torch.from_numpy(np.array(read(int(indices[position]))[None]).transpose(0, 3, 1, 2))
+
+    return stream(load, len(indices), batch_size, size, device, threads)
 
 
 def stream(
@@ -88,12 +89,11 @@ def stream(
     device: torch.device,
     threads: Executor,
 ) -> Iterator[Tensor]:
-    """Batches of `load(0)` to `load(count - 1)`, prepared a few ahead."""
+    """Batches [B, H, W, 3] of `load(0)` to `load(count - 1)`, each [1, 3, H, W], prepared a few ahead."""
     on_gpu = device.type == "cuda"
 
     def fill(rows: Tensor, first: int) -> None:
-        for offset, row in enumerate(rows):
-            row.copy_(load(first + offset))
+        torch.cat([load(first + offset) for offset in range(len(rows))], out=rows.permute(0, 3, 1, 2))
 
     def start(first: int) -> tuple[Tensor, list[Future[None]]]:
         batch = torch.empty(
@@ -109,7 +109,8 @@ def stream(
         while loading:
             batch, tasks = loading.popleft()
             loading.extend(islice(starts, 1))
-            _finish(tasks)
+            for task in tasks:
+                task.result()
             batch = batch.to(device, non_blocking=True)
             if on_gpu:
                 # Pinned memory is reused only after its copy, so the host must not run far ahead.
@@ -121,8 +122,3 @@ def stream(
         for _, tasks in loading:
             for task in tasks:
                 task.cancel()
-
-
-def _finish(tasks: Iterable[Future[None]]) -> None:
-    for task in tasks:
-        task.result()
