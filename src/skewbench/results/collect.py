@@ -1,7 +1,7 @@
 """Reads a grid's records and applies the selection rules, one seed of one row at a time to bound memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -125,17 +125,14 @@ class _Reader:
         part, score = find_part(record, choice.evaluation, "test", target)
         overall = overall_accuracy(part, score)
         accuracy: dict[Group, float] = {} if overall is None else {"all": overall}
-        per_class: dict[str, Iterable[float | None]] = dict(record.per_class)
+        per_class: dict[str, Sequence[float | None]] = {}
         if results.has_shot_groups:
-            per_class["accuracy"] = accuracies = class_accuracies(part, score)
-            accuracy |= group_accuracies(accuracies, record.split.train_counts, self.grid.options)
+            accuracies, sizes = class_accuracies(part, score), record.split.train_counts
+            accuracy |= group_accuracies(accuracies, sizes, self.grid.options)
+            if rule == results.default_rule:
+                per_class = {**record.per_class, "accuracy": accuracies, "size": sizes}
         if not target and len(set(part.total or ())) > 1:
             results.uneven_test = True
-        drawn = (
-            per_class | {"size": record.split.train_counts}
-            if per_class and rule == results.default_rule
-            else {}
-        )
         return Result(
             run=runs[_held_out(target), choice.draw],
             step=choice.evaluation.step,
@@ -144,7 +141,7 @@ class _Reader:
             # Without validation data the first draw is taken, and the others had no chance.
             draws=1 if choice.validation is None else len(choices),
             split=record.split.hash,
-            per_class={name: np.array(values, np.float32) for name, values in drawn.items()},
+            per_class={name: np.array(values, np.float32) for name, values in per_class.items()},
         )
 
 

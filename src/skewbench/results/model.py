@@ -33,7 +33,7 @@ class Result:
     """How many draws the choice was made among."""
     split: str
     per_class: dict[str, Curve]
-    """`size`, `accuracy` and the record's diagnostics; NaN where a class has none. Default rule only."""
+    """`size`, `accuracy` and the record's diagnostics, on a task with shot groups under its default rule."""
 
 
 @dataclass

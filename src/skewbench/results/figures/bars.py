@@ -8,7 +8,17 @@ from matplotlib.ticker import MaxNLocator
 
 from skewbench.results import captions
 from skewbench.results.comparisons import Comparison, Line
-from skewbench.results.figures.canvas import INK, MOST_ROWS, Drawing, blank, left_out, side_by_side, wrapped
+from skewbench.results.figures.canvas import (
+    INK,
+    LINE_SPACING,
+    MOST_ROWS,
+    Drawing,
+    blank,
+    label_below,
+    left_out,
+    side_by_side,
+    wrapped,
+)
 from skewbench.results.figures.palette import Palette
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Sample
@@ -28,7 +38,7 @@ def accuracies(comparison: Comparison, palette: Palette, options: ReportOptions)
     if len(comparison.lines) > MOST_ROWS:
         blocks = blocks[-1:]
     total = len(blocks[0][1])
-    labels = [wrapped(line.label) for line in blocks[0][1][:MOST_ROWS]]
+    labels = [wrapped(line.label, 52) for line in blocks[0][1][:MOST_ROWS]]
     cells = [
         (", ".join(filter(None, [block, column])), lines[:MOST_ROWS], index)
         for block, lines in blocks
@@ -48,7 +58,7 @@ def accuracies(comparison: Comparison, palette: Palette, options: ReportOptions)
         axes.set_xticks(
             [
                 x
-                for x in MaxNLocator(3).tick_values(0, max(*values, 1))
+                for x in MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]).tick_values(0, max(*values, 1))
                 if x <= max(values) * 1.15 and x <= 100
             ]
         )
@@ -57,9 +67,9 @@ def accuracies(comparison: Comparison, palette: Palette, options: ReportOptions)
             axes.yaxis.set_visible(False)
         else:
             axes.tick_params(axis="y", length=0)
-            axes.set_yticks(range(len(labels)), labels)
+            axes.set_yticks(range(len(labels)), labels, linespacing=LINE_SPACING)
     rule = captions.rule_name(comparison.rule) if comparison.rule else ""
-    figure.supxlabel(wrapped(f"Test accuracy (%) on {comparison.task}, selection {rule}", 100))
+    label_below(figure, f"Test accuracy (%) on {comparison.task}, selection {rule}")
     caption = captions.sentences(
         "Bars are means, lines the ± and dots the seeds; * marks a mean with unfinished runs.",
         left_out(total, MOST_ROWS),

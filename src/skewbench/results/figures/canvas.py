@@ -4,7 +4,6 @@ import io
 import math
 import textwrap
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,8 +29,9 @@ WIDTH = 6.75
 INK = "#222222"
 MOST_ROWS = 40
 MOST_PANELS = 6
-LINES_PER_PANEL = 4
 DASHES = ("-", "--", ":", "-.")
+LINES_PER_PANEL = len(DASHES)
+LINE_SPACING = 1.05
 T = TypeVar("T")
 
 STYLE = {
@@ -100,19 +100,65 @@ def blank(height: float, width: float = WIDTH) -> Figure:
     return Figure((width, height), layout=TightLayoutEngine(pad=0.3, h_pad=0.9, w_pad=0.7))
 
 
-def panels(count: int, *, height: float = 2.4, share_y: bool = True) -> tuple[Figure, list[Axes]]:
-    """Up to three in a row. A single one is as wide as one column of a paper."""
+def label_below(figure: Figure, text: str) -> None:
+    """One label for the x axes of all panels."""
+    figure.supxlabel(wrapped(text, int(16 * figure.get_figwidth())), y=0.03 / figure.get_figheight())
+
+
+def panels(count: int, y_label: str, height: float, *, share_y: bool = True) -> tuple[Figure, list[Axes]]:
+    """Up to three in a row. A single one is about as wide as one column of a paper."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = blank(height * rows, WIDTH if count > 1 else 3.9)
-    axes = [figure.add_subplot(rows, columns, 1)]
-    axes += [
-        figure.add_subplot(rows, columns, 1 + i, sharey=axes[0] if share_y else None) for i in range(1, count)
+    all_axes: list[Axes] = []
+    for place in range(count):
+        axes = figure.add_subplot(rows, columns, place + 1, sharey=all_axes[0] if share_y and place else None)
+        axes.grid(axis="y")
+        if place % columns == 0:
+            axes.set_ylabel(y_label)
+        elif share_y:
+            axes.tick_params(labelleft=False)
+        all_axes.append(axes)
+    return figure, all_axes
+
+
+def line_panels(
+    groups: Sequence[Sequence[tuple[str, str]]], palette: Palette, y_label: str, *, share_y: bool = True
+) -> tuple[Figure, list[tuple[Axes, list[dict[str, Any]]]]]:
+    """A panel for each group of (label, method), under its legend, with a style for each line."""
+    width = 52 if len(groups) == 1 else 48 if len(groups) in (2, 4) else 28
+    labels = [[wrapped(label, width) for label, _ in group] for group in groups]
+    columns = [2 if max(map(len, each)) <= width // 2 - 1 else 1 for each in labels]
+    tallest = max(
+        math.ceil(len("\n".join(each).split("\n")) / n) for each, n in zip(labels, columns, strict=True)
+    )
+    figure, all_axes = panels(len(groups), y_label, 2.1 + 0.16 * tallest, share_y=share_y)
+    styles = [_line_styles([method for _, method in group], palette) for group in groups]
+    for axes, texts, n, looks in zip(all_axes, labels, columns, styles, strict=True):
+        legend = axes.legend(
+            [Line2D([], [], **style) for style in looks],
+            texts,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=n,
+            borderaxespad=0,
+            columnspacing=0.8,
+            handlelength=3 if any(style["ls"] != "-" for style in looks) else 1.5,
+            handletextpad=0.4,
+            labelspacing=0.2,
+        )
+        for text in legend.get_texts():
+            text.set_linespacing(LINE_SPACING)
+    return figure, list(zip(all_axes, styles, strict=True))
+
+
+def _line_styles(methods: Sequence[str], palette: Palette) -> list[dict[str, Any]]:
+    """A method's variants keep its colour and differ in dashes."""
+    dashes = [DASHES[methods[:index].count(method)] for index, method in enumerate(methods)]
+    return [
+        {"color": palette[method].colour, "marker": palette[method].marker, "ls": dash, "lw": 1.3, "ms": 3}
+        for method, dash in zip(methods, dashes, strict=True)
     ]
-    for place, each in enumerate(axes):
-        each.grid(axis="y")
-        each.tick_params(labelleft=not share_y or place % columns == 0)
-    return figure, axes
 
 
 def in_panels(lines: Sequence[T]) -> list[Sequence[T]]:
@@ -127,30 +173,6 @@ def in_panels(lines: Sequence[T]) -> list[Sequence[T]]:
 
 def left_out(total: int, most: int = MOST_PANELS * LINES_PER_PANEL) -> str:
     return f"Only the first {most} of {total} rows are drawn." if total > most else ""
-
-
-def line_styles(axes: Axes, entries: Sequence[tuple[str, str]], palette: Palette) -> list[dict[str, Any]]:
-    """A style for each (label, method), in a legend above `axes`. A method's variants differ in dashes."""
-    seen: Counter[str] = Counter()
-    styles: list[dict[str, Any]] = []
-    for _, method in entries:
-        look, dashes = palette[method], DASHES[seen[method] % len(DASHES)]
-        styles.append({"color": look.colour, "marker": look.marker, "ls": dashes, "lw": 1.3, "ms": 3})
-        seen[method] += 1
-    labels = [wrapped(label, 30) for label, _ in entries]
-    axes.legend(
-        [Line2D([], [], **style) for style in styles],
-        labels,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=2 if max(map(len, labels)) <= 13 else 1,
-        borderaxespad=0,
-        columnspacing=0.8,
-        handlelength=3 if max(seen.values()) > 1 else 1.5,
-        handletextpad=0.4,
-        labelspacing=0.2,
-    )
-    return styles
 
 
 def log_ticks(axis: Axis, low: float, high: float) -> None:

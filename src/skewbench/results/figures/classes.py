@@ -12,11 +12,10 @@ from skewbench.results.figures.canvas import (
     INK,
     Drawing,
     in_panels,
+    label_below,
     left_out,
-    line_styles,
+    line_panels,
     log_ticks,
-    panels,
-    wrapped,
 )
 from skewbench.results.figures.palette import Palette
 from skewbench.results.model import Curve, Result, Row, TaskResults
@@ -28,7 +27,7 @@ QUANTITIES = {
     "accuracy": ("class-accuracy", "Test accuracy (%)", "accuracy"),
     "gain": ("class-gain", "Gain over ce (points)", "gain over ce"),
     "radius": ("class-radius", "Radius Δ", "radius"),
-    "centroid_shift": ("centroid-shift", "Train-to-test centroid distance", "centroid shift"),
+    "centroid_shift": ("centroid-shift", "Centroid shift, train to test", "centroid shift"),
 }
 
 
@@ -48,32 +47,29 @@ def against_size(results: TaskResults, palette: Palette, options: ReportOptions)
         if not found:
             continue
         groups = in_panels(found)
-        figure, all_axes = panels(len(groups), height=2.6)
+        entries = [[(series.row.label, series.row.method) for series in group] for group in groups]
+        figure, styled = line_panels(entries, palette, axis)
         sizes = np.concatenate([series.sizes for series in found])
-        for axes, group in zip(all_axes, groups, strict=True):
+        for (axes, styles), group in zip(styled, groups, strict=True):
             axes.set_xscale("log")
-            styles = line_styles(axes, [(series.row.label, series.row.method) for series in group], palette)
             for series, style in zip(group, styles, strict=True):
                 _draw(axes, series, style)
             if quantity == "gain":
                 axes.axhline(0, color=INK, linewidth=0.6, zorder=1)
             for threshold in (options.few_below, options.many_above):
-                if results.has_shot_groups and sizes.min() < threshold < sizes.max():
+                if sizes.min() < threshold < sizes.max():
                     axes.axvline(threshold, color="#999999", linewidth=0.6, linestyle=":", zorder=1)
             log_ticks(axes.xaxis, sizes.min(), sizes.max())
         if quantity == "radius":
             # From zero, or radii that hardly differ would look as if they did.
             radii = np.concatenate([series.values.ravel() for series in found])
-            all_axes[0].set_ylim(1.08 * min(0, radii.min()), 1.08 * max(radii.max(), 0) or 1)
-        figure.supylabel(axis)
-        figure.supxlabel(
-            wrapped("Training images in the class" + (f" ({target} held out)" if target else ""), 60)
-        )
+            figure.axes[0].set_ylim(1.08 * min(0, radii.min()), 1.08 * max(radii.max(), 0) or 1)
+        label_below(figure, "Training images in the class" + (f" ({target} held out)" if target else ""))
         caption = captions.sentences(
             "Dots are classes, averaged over seeds. Thin lines are seeds and thick lines their mean,",
             f"in up to {BINS} bins of classes of similar size.",
-            "Dotted lines divide the shot groups." if results.has_shot_groups else "",
-            "Each method has its own feature space: compare slopes, not heights."
+            "Dotted lines divide the shot groups.",
+            "Methods that share features coincide; between the others compare slopes, not heights."
             if quantity == "centroid_shift"
             else "",
             left_out(len(found)),

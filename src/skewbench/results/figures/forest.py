@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from skewbench.results import captions
 from skewbench.results.claims import Finding
-from skewbench.results.figures.canvas import INK, MOST_ROWS, Drawing, blank, left_out, wrapped
+from skewbench.results.figures.canvas import INK, LINE_SPACING, MOST_ROWS, Drawing, blank, left_out, wrapped
 from skewbench.results.figures.palette import Palette
 
 
@@ -13,7 +13,7 @@ def claims(findings: Sequence[Finding], palette: Palette) -> Iterator[Drawing]:
     if not any(finding.differences for finding in shown):
         return
     labels = [f"{wrapped(finding.statement, 48)}\n{wrapped(finding.measure, 48)}" for finding in shown]
-    pitch = 0.07 + 0.135 * max(label.count("\n") + 1 for label in labels)
+    pitch = 0.12 + 0.125 * max(label.count("\n") + 1 for label in labels)
     figure = blank(0.6 + pitch * len(shown))
     axes = figure.add_subplot()
     axes.axvline(0, color=INK, linewidth=0.7)
@@ -33,7 +33,7 @@ def claims(findings: Sequence[Finding], palette: Palette) -> Iterator[Drawing]:
             mec=INK,
             mew=0.5,
         )
-    axes.set_yticks(range(len(shown)), labels)
+    axes.set_yticks(range(len(shown)), labels, linespacing=LINE_SPACING)
     axes.set(ylim=(len(shown) - 0.4, -0.6), xlabel="First method minus second (points of accuracy)")
     axes.grid(axis="x")
     axes.spines["left"].set_visible(False)
@@ -54,4 +54,4 @@ def claims(findings: Sequence[Finding], palette: Palette) -> Iterator[Drawing]:
         "Verdicts follow Holm's correction, so an interval can clear zero and still be inconclusive.",
         left_out(len(findings), MOST_ROWS),
     )
-    yield Drawing(("claims",), "Claims", caption, figure)
+    yield Drawing(("claims",), "The claims' paired differences", caption, figure)

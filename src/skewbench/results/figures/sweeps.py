@@ -17,7 +17,7 @@ from skewbench.results.figures.canvas import (
     Drawing,
     in_panels,
     left_out,
-    line_styles,
+    line_panels,
     panels,
     side_by_side,
     wrapped,
@@ -35,10 +35,10 @@ def curves(comparison: Comparison, palette: Palette, options: ReportOptions) -> 
     if not lines:
         return
     groups = in_panels(lines)
-    figure, all_axes = panels(len(groups), height=2.6)
-    for axes, group in zip(all_axes, groups, strict=True):
+    entries = [[(line.label, line.method) for line in group] for group in groups]
+    figure, styled = line_panels(entries, palette, "Test accuracy (%)")
+    for (axes, styles), group in zip(styled, groups, strict=True):
         centres = _place(axes, comparison.positions, comparison.columns)
-        styles = line_styles(axes, [(line.label, line.method) for line in group], palette)
         for line, style, offset in zip(group, styles, side_by_side(len(group), 0.018), strict=True):
             xs = _shifted(axes, centres, offset)
             samples = [sample or Sample() for sample in line.samples]
@@ -51,7 +51,6 @@ def curves(comparison: Comparison, palette: Palette, options: ReportOptions) -> 
                 if sample.values and sample.flaws:
                     axes.annotate("*", (x, mean), (3, 0), textcoords="offset points")
         axes.set_xlabel(wrapped(comparison.axis, 30))
-    figure.supylabel("Test accuracy (%)")
     caption = captions.sentences(
         "Lines join means, bars are the ± and dots the seeds; * marks a mean with unfinished runs.",
         left_out(len(lines)),
@@ -106,7 +105,7 @@ def heat_maps(results: TaskResults, options: ReportOptions) -> Iterator[Drawing]
         if not means:
             continue
         ys, xs = ([str(value) for value in values[setting]] for setting in (down, across))
-        figure, all_axes = panels(len(shown), height=1.0 + 0.36 * len(ys), share_y=False)
+        figure, all_axes = panels(len(shown), "", 1.0 + 0.36 * len(ys), share_y=False)
         for axes, (method, cells) in zip(all_axes, shown, strict=True):
             grid = [[cells.get((y, x), Sample()) for x in xs] for y in ys]
             sns.heatmap(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from matplotlib.ticker import MaxNLocator
 
 from skewbench.results import captions
-from skewbench.results.figures.canvas import Drawing, in_panels, left_out, line_styles, panels, wrapped
+from skewbench.results.figures.canvas import Drawing, in_panels, left_out, line_panels, wrapped
 from skewbench.results.figures.palette import Palette
 from skewbench.results.model import Curve, Row, StageSummary, TaskResults
 
@@ -27,18 +27,18 @@ def losses(results: TaskResults, stages: dict[str, StageSummary], palette: Palet
                 seen.add(key)
                 by_stage[stages[key].stage].setdefault(row.label, (row, []))[1].append(stages[key].losses)
     groups = [(stage, group) for stage, rows in by_stage.items() for group in in_panels(list(rows.values()))]
+    groups.sort(key=lambda entry: entry[0] == "head")
     if not groups:
         return
-    figure, all_axes = panels(len(groups), height=2.2, share_y=False)
-    for axes, (stage, group) in zip(all_axes, groups, strict=True):
-        styles = line_styles(axes, [(row.label, row.method) for row, _ in group], palette)
+    entries = [[(row.label, row.method) for row, _ in group] for _, group in groups]
+    figure, styled = line_panels(entries, palette, "Training loss", share_y=False)
+    for (axes, styles), (stage, group) in zip(styled, groups, strict=True):
         for (_, curves), style in zip(group, styles, strict=True):
             style["lw"] = 0.7
             for curve in curves:
                 axes.plot(*curve.T, alpha=0.8, markevery=[-1], **style)
         axes.set_xlabel(wrapped(f"Step of {stage}", 30))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    figure.supylabel("Training loss")
     caption = captions.sentences(
         "A line for each seed" + (f", with {target} held out." if target else "."),
         "A stage that methods share is drawn once. Objectives differ, so heights do not rank methods.",

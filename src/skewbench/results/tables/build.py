@@ -1,6 +1,7 @@
 """The report's tables."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from skewbench.results import captions
 from skewbench.results.claims import Finding
@@ -36,14 +37,13 @@ def _score_rows(lines: Sequence[Line], options: ReportOptions) -> Iterator[list[
 
 
 def _claims_caption(findings: Sequence[Finding], options: ReportOptions) -> str:
-    tasks = list({finding.results.task.label: finding.results for finding in findings}.values())
     shots = any(finding.claim.metric not in ("all", "worst") for finding in findings)
     return captions.sentences(
         "First method minus second in points of accuracy, paired over n seeds, with a 95% t-interval.",
         f"Verdicts are at 5% after Holm's correction for {len(findings)} "
         f"{'comparisons' if len(findings) > 1 else 'comparison'}; the intervals are uncorrected.",
         captions.shot_thresholds(options) if shots else "",
-        captions.protocol(tasks, [results.default_rule for results in tasks]),
+        captions.protocol([finding.results for finding in findings], [finding.rule for finding in findings]),
     )
 
 
@@ -59,8 +59,10 @@ def claims_table(name: str, findings: Sequence[Finding], options: ReportOptions)
         "Verdict",
         "Seeds to settle",
     ]
-    rows = [_claim_row(finding) for finding in findings]
-    return Table(name, "Claims", _claims_caption(findings, options), header, [rows])
+    blocks = [
+        list(map(_claim_row, same)) for _, same in groupby(findings, lambda finding: finding.claim.text)
+    ]
+    return Table(name, "Claims", _claims_caption(findings, options), header, blocks, banners=True)
 
 
 def _claim_row(finding: Finding) -> list[Cell]:

@@ -35,6 +35,8 @@ class Table:
     """Groups of rows, with a rule between them."""
     task: str = ""
     headline: bool = False
+    banners: bool = False
+    """The first column is the same within a block, and heads it where a cell can span the table."""
 
     @property
     def rows(self) -> list[Sequence[Cell]]:

@@ -1,11 +1,13 @@
 """A table as Markdown, LaTeX and CSV."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from skewbench.results.tables.cells import Cell, Table
 from skewbench.results.text import csv_text, latex, markdown
 
 ROWS_PER_PAGE = 36
+PARAGRAPH = "p{16em}"
 WRAP_BEYOND = 45
 """Characters in a LaTeX cell before its column becomes a paragraph."""
 
@@ -32,15 +34,15 @@ def to_markdown(table: Table) -> str:
 
 def to_latex(table: Table) -> str:
     """Needs booktabs. A long table continues in further floats; with graphicx, a wide one shrinks to fit."""
+    first = int(table.banners)
     widths = [max(len(cell.full_text) for cell in column) for column in zip(*table.rows, strict=True)]
-    wrapped = [
-        width > WRAP_BEYOND and not numeric for width, numeric in zip(widths, table.numeric, strict=True)
+    kinds = [
+        "r" if numeric else PARAGRAPH if width > WRAP_BEYOND else "l"
+        for width, numeric in zip(widths, table.numeric, strict=True)
     ]
-    columns = "".join(
-        "r" if numeric else "p{16em}" if wrap else "l"
-        for numeric, wrap in zip(table.numeric, wrapped, strict=True)
-    )
-    tallest = max((-(-width // 32) for width, wrap in zip(widths, wrapped, strict=True) if wrap), default=1)
+    columns = "".join(kinds[first:])
+    heights = [math.ceil(width / 32) for width, kind in zip(widths, kinds, strict=True) if kind == PARAGRAPH]
+    tallest = max([1 + first, *heights])
     floats = []
     for page, rows in enumerate(_pages(table, max(1, ROWS_PER_PAGE // tallest))):
         title = latex(table.title) + (" (continued)" if page else "")
@@ -54,7 +56,7 @@ def to_latex(table: Table) -> str:
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            " & ".join(map(latex, table.header)) + r" \\",
+            " & ".join(map(latex, table.header[first:])) + r" \\",
             *rows,
             r"\bottomrule",
             r"\end{tabular}}",
@@ -67,10 +69,15 @@ def to_latex(table: Table) -> str:
 def _pages(table: Table, length: int) -> Iterator[list[str]]:
     rows = [(index == 0, row) for block in table.blocks for index, row in enumerate(block)]
     for start in range(0, len(rows), length):
-        yield [
-            ("\\midrule\n" if first or index == 0 else "") + " & ".join(map(_latex_cell, row)) + r" \\"
-            for index, (first, row) in enumerate(rows[start : start + length])
-        ]
+        lines = []
+        for index, (starts_block, row) in enumerate(rows[start : start + length]):
+            if starts_block or index == 0:
+                lines.append(r"\midrule")
+                if table.banners:
+                    banner = rf"\emph{{{latex(row[0].text)}}}"
+                    lines.append(rf"\multicolumn{{{len(row) - 1}}}{{p{{\linewidth}}}}{{{banner}}} \\")
+            lines.append(" & ".join(map(_latex_cell, row[table.banners :])) + r" \\")
+        yield lines
 
 
 def _latex_cell(cell: Cell) -> str:
