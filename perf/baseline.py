@@ -29,7 +29,9 @@ from skewbench.methods import dro_loss, pcl_loss, supcon_loss
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
 PLAIN = transforms.Compose([transforms.ToTensor(), transforms.Normalize(*CIFAR_STATISTICS)])
-CROP_FLIP = transforms.Compose([transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), PLAIN])
+CROP_FLIP = transforms.Compose(
+    [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), PLAIN]
+)
 DOMAIN = transforms.Compose(
     [
         transforms.RandomResizedCrop(224, scale=(0.7, 1.0)),
@@ -62,7 +64,10 @@ def loader(dataset, workers, batch_size=128, **options):
 
 def on_device(batches):
     for views, labels in batches:
-        yield torch.cat(views).to(DEVICE, non_blocking=True), labels.repeat(len(views)).to(DEVICE, non_blocking=True)
+        yield (
+            torch.cat(views).to(DEVICE, non_blocking=True),
+            labels.repeat(len(views)).to(DEVICE, non_blocking=True),
+        )
 
 
 class CifarRun:
@@ -91,7 +96,9 @@ class CifarRun:
                 optimizer.step()
             with torch.no_grad():
                 self.body.eval()
-                hits = sum((self.classifier(self.body(x)).argmax(1) == y).sum() for x, y in on_device(self.test))
+                hits = sum(
+                    (self.classifier(self.body(x)).argmax(1) == y).sum() for x, y in on_device(self.test)
+                )
                 print("correct:", int(hits), file=sys.stderr)
             self.epoch_seconds.append(time.perf_counter() - started)
 
@@ -130,7 +137,9 @@ def cifar(path, method, depth, main_epochs, refine_epochs, head_steps, workers, 
             return run.ce(features, labels) + pcl_loss(first(features), labels, second(run.classifier.weight))
         return run.ce(features, labels)
 
-    batches = loader(Arrays(*run.train, CROP_FLIP, views=2 if method == "supcon" else 1), workers, shuffle=True)
+    batches = loader(
+        Arrays(*run.train, CROP_FLIP, views=2 if method == "supcon" else 1), workers, shuffle=True
+    )
     run.fit(batches, main_epochs * len(batches), [run.body, run.classifier, *heads], loss, 0.1)
     if method.startswith("dro"):
         run.refine(refine_epochs, learned=method == "dro-learned")
@@ -141,7 +150,9 @@ def cifar(path, method, depth, main_epochs, refine_epochs, head_steps, workers, 
 
 def domain_batches(folder, workers):
     """96 images a step from the last three domains."""
-    sources = ConcatDataset([datasets.ImageFolder(path, DOMAIN) for path in sorted(Path(folder).iterdir())[1:]])
+    sources = ConcatDataset(
+        [datasets.ImageFolder(path, DOMAIN) for path in sorted(Path(folder).iterdir())[1:]]
+    )
     return iter(loader(sources, workers, 96, sampler=RandomSampler(sources, True, 10**6)))
 
 

@@ -6,7 +6,9 @@ from PIL import Image
 
 def textured(rng, size):
     """Smooth colours under mild noise, which compresses about as a photograph does."""
-    smooth = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize((size, size), Image.Resampling.BICUBIC)
+    smooth = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize(
+        (size, size), Image.Resampling.BICUBIC
+    )
     return (np.asarray(smooth) * 0.9 + rng.integers(0, 25, (size, size, 1))).astype(np.uint8)
 
 

@@ -31,7 +31,9 @@ def grid(plan, store):
     jobs = list(plan.jobs.values())
     preflight(plan, jobs)
     assert run_locally(jobs, store, None, Console(stderr=True))
-    return {"gpu_bytes": max(store.record(key).provenance.get("gpu_memory_mb") or 0 for key in plan.jobs) * 1e6}
+    return {
+        "gpu_bytes": max(store.record(key).provenance.get("gpu_memory_mb") or 0 for key in plan.jobs) * 1e6
+    }
 
 
 def stepper(plan, planned, store, update=True):
@@ -66,7 +68,9 @@ def steps(plan, store, length):
     """The methods take turns, so that a drifting clock speed touches them alike."""
     steppers = {run.method: stepper(plan, run, store) for run in plan.manifest.runs}
     rounds = [{name: seconds_per_step(step, length) for name, step in steppers.items()} for _ in range(8)]
-    return {"step_seconds": {name: statistics.median(times[name] for times in rounds[1:]) for name in steppers}}
+    return {
+        "step_seconds": {name: statistics.median(times[name] for times in rounds[1:]) for name in steppers}
+    }
 
 
 def domainbed(plan, store, length, update=True):
@@ -76,7 +80,12 @@ def domainbed(plan, store, length, update=True):
 
 
 if __name__ == "__main__":
-    work = {"grid": grid, "steps": steps, "domainbed": domainbed, "input": lambda *args: domainbed(*args, False)}
+    work = {
+        "grid": grid,
+        "steps": steps,
+        "domainbed": domainbed,
+        "input": lambda *args: domainbed(*args, False),
+    }
     planned = make_plan(Request(sys.argv[2], Folders.find(), bfloat16=has_bfloat16_gpu()))
     result = work[sys.argv[1]](planned, Store.at(sys.argv[3]), *map(int, sys.argv[4:]))
     gpu_bytes = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0

@@ -21,9 +21,10 @@ CORES = sorted(os.sched_getaffinity(0))
 
 def measure(module, *words, cores):
     """The child's own result, its wall time, and the peak memory of its largest process."""
-    command = ["taskset", "-c", ",".join(map(str, CORES[:cores])), sys.executable, "-m", module, *map(str, words)]
+    command = [sys.executable, "-m", module, *map(str, words)]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
+        os.sched_setaffinity(0, CORES[:cores])  # Of this thread; the child inherits it.
         child = subprocess.Popen(command, stdout=out, stderr=log)
         _, child.returncode, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
@@ -35,11 +36,15 @@ def measure(module, *words, cores):
 
 def show(work, count, ours, baseline, note):
     def side(result):
-        memory = f"{result['bytes'] / 1e9:.1f} GB" + (f", GPU {gpu / 1e9:.1f} GB" if (gpu := result["gpu_bytes"]) else "")
+        memory = f"{result['bytes'] / 1e9:.1f} GB" + (
+            f", GPU {gpu / 1e9:.1f} GB" if (gpu := result["gpu_bytes"]) else ""
+        )
         return f"{result['seconds']:.4g} s, {count / result['seconds']:,.0f} images/s, {memory}"
 
     ratio = baseline["seconds"] / ours["seconds"]
-    print(f"{work}: {ratio:.2f}x\n  skewbench {side(ours)}\n  baseline  {side(baseline)} ({note})", flush=True)
+    print(
+        f"{work}: {ratio:.2f}x\n  skewbench {side(ours)}\n  baseline  {side(baseline)} ({note})", flush=True
+    )
 
 
 class Benchmark:
@@ -92,7 +97,9 @@ class Benchmark:
         ours = self.ours("grid", self.cifar, "cifar-short", methods, settings, seeds=seeds, cores=2)
         baseline = self.baselines(methods * len(seeds), lengths, *self.best_cpu_layout)
         extra = {"supcon": main * TRAIN_IMAGES + head * 128, "dro": refine * TRAIN_IMAGES + head * 128}
-        count = len(seeds) * sum(main * TRAIN_IMAGES + extra.get(name.partition("-")[0], 0) for name in methods)
+        count = len(seeds) * sum(
+            main * TRAIN_IMAGES + extra.get(name.partition("-")[0], 0) for name in methods
+        )
         note = "{} runs at once, {} loader workers, {} threads".format(*self.best_cpu_layout)
         show(f"{work}, {main} epochs", count, ours, baseline, note)
 
@@ -105,14 +112,18 @@ class Benchmark:
     def steps(self):
         recipe, length = ("cifar-standard", 100) if self.options.gpu else ("cifar-short", 5)
         settings = {"dro-learned.main.steps": 1}
-        times = self.ours("steps", self.cifar, recipe, ["ce", "dro-learned", "pcl"], settings, length, cores=1)
+        times = self.ours(
+            "steps", self.cifar, recipe, ["ce", "dro-learned", "pcl"], settings, length, cores=1
+        )
         ce = times["step_seconds"].pop("ce")
         ratios = ", ".join(f"{name} {seconds / ce:.3f}x" for name, seconds in times["step_seconds"].items())
         print(f"A step on {recipe} against ce's {1000 * ce:.3g} ms: {ratios}", flush=True)
 
     def per_step(self, work, title, steps, worker_counts, cores):
         # Untrained weights take the same time, and need no download.
-        ours = self.ours(work, self.pacs, "domainbed", ["ce"], {"network.pretrained": False}, steps, cores=cores)
+        ours = self.ours(
+            work, self.pacs, "domainbed", ["ce"], {"network.pretrained": False}, steps, cores=cores
+        )
         tried = {n: measure("perf.baseline", work, self.pacs, steps, n, cores=cores) for n in worker_counts}
         best = min(tried, key=lambda workers: tried[workers]["step_seconds"])
         sides = [result | {"seconds": result["step_seconds"]} for result in (ours, tried[best])]
@@ -131,7 +142,9 @@ class Benchmark:
             """Six epochs are run; the other 194 count at the median of the last five."""
             words = self.cifar.with_suffix(".npz"), "ce", 32, 6, 0, 0, workers, 1
             result = measure("perf.baseline", "cifar", *words, cores=len(CORES))
-            return result | {"seconds": result["seconds"] + 194 * statistics.median(result["epoch_seconds"][1:])}
+            return result | {
+                "seconds": result["seconds"] + 194 * statistics.median(result["epoch_seconds"][1:])
+            }
 
         tried = {workers: baseline(workers) for workers in (4, 8)}
         best = min(tried, key=lambda workers: tried[workers]["seconds"])
@@ -140,11 +153,16 @@ class Benchmark:
 
 
 def main():
-    rows = {False: ["steps", "input", "two_ce", "seven_methods"], True: ["steps", "cifar_standard", "domainbed"]}
+    rows = {
+        False: ["steps", "input", "two_ce", "seven_methods"],
+        True: ["steps", "cifar_standard", "domainbed"],
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"on a CPU {rows[False]}, with --gpu {rows[True]}")
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument("--scale", type=float, default=0.1, help="the CPU grids' share of cifar-short's length")
+    parser.add_argument(
+        "--scale", type=float, default=0.1, help="the CPU grids' share of cifar-short's length"
+    )
     parser.add_argument("--pacs", type=Path, help="the real PACS folder, in place of generated images")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -34,3 +34,17 @@ def real_data(tmp_path_factory):
         return unpacked[name]
 
     return unpack
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """For tests of what only a CPU promises, such as bit-for-bit results by default."""
+    import torch
+
+    from skewbench.benchmark.engine.machine import claim_machine
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    claim_machine.cache_clear()
+    yield
+    claim_machine.cache_clear()

@@ -50,7 +50,7 @@ def train(plan, store, stop_every=None):
                 break
             except Stopped:
                 stops += 1
-                assert stops < 500, "it makes no progress between stops"
+                assert stops < 100, "it makes no progress between stops"
     return stops
 
 

@@ -6,9 +6,21 @@ import skewbench
 from skewbench.benchmark.inputs.augment import PaddedCrop, ResizedCrop
 from skewbench.core.store import Store
 from skewbench.methods.registry import METHODS
-from tests.training import BRIEF, DOMAINS, LONG_TAIL, accuracy, assert_same_results, plan_of, train, write_grid
+from tests.training import (
+    BRIEF,
+    DOMAINS,
+    LONG_TAIL,
+    accuracy,
+    assert_same_results,
+    plan_of,
+    train,
+    write_grid,
+)
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+]
 
 EXACT = BRIEF | {"deterministic": True}
 WITH_NECK = {"network.neck": 32, "swad": True, "main.optimizer": "adam", "main.lr": 0.003}
@@ -18,15 +30,25 @@ AUTOAUGMENT = {"augment": "crop-flip", "image_size": 32, "main.autoaugment": Tru
 
 @pytest.mark.parametrize("task", [LONG_TAIL, DOMAINS], ids=["long-tail", "domains"])
 def test_every_method_learns_in_a_graph_in_bfloat16(tmp_path, task):
-    plan, store = plan_of(write_grid(tmp_path, METHODS, task), overrides={"precision": "bfloat16"}), Store(tmp_path)
+    plan, store = (
+        plan_of(write_grid(tmp_path, METHODS, task), overrides={"precision": "bfloat16"}),
+        Store(tmp_path),
+    )
     train(plan, store)
-    assert [(job.label, store.record(key).notes) for key, job in plan.jobs.items() if store.record(key).notes] == []
+    assert [
+        (job.label, store.record(key).notes) for key, job in plan.jobs.items() if store.record(key).notes
+    ] == []
     assert {run.method for run in plan.manifest.runs if accuracy(store.record(run.key)) < 0.5} == set()
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, WITH_NECK, STREAMED | {"precision": "bfloat16", "network.freeze_bn": True, "main.lr": 1e-3}, AUTOAUGMENT],
+    [
+        {},
+        WITH_NECK,
+        STREAMED | {"precision": "bfloat16", "network.freeze_bn": True, "main.lr": 1e-3},
+        AUTOAUGMENT,
+    ],
     ids=["sgd", "adam-neck-swad", "streamed", "autoaugment"],
 )
 def test_replaying_and_resuming_equal_eager_training(tmp_path, monkeypatch, settings):

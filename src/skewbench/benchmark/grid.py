@@ -14,7 +14,8 @@ from skewbench.core.settings import Settings, read_toml, validated
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if repeated := [value for value, count in Counter(map(repr, values)).items() if count > 1]:
+    spelled = (f"{value:.15g}" if type(value) in (int, float) else repr(value) for value in values)
+    if repeated := [value for value, count in Counter(spelled).items() if count > 1]:
         raise ValueError(f"{repeated[0]} is listed twice")
     return values
 

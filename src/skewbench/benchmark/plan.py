@@ -117,11 +117,14 @@ class _Axes:
         # A setting without a default may get its only values from the sweep.
         targets = self.reach.targets({key: values[0] for key, values in grid.sweep.items()} | fixed)
         # The command line pins a setting: its axis is dropped.
+        targets = {
+            key: target.replace(".epochs", ".steps") for key, target in targets.items()
+        }  # One setting.
         pinned = {targets[key] for key in layers[-1] if key in targets}
         free = {key for key, target in targets.items() if target not in pinned}
         self.sweep = {key: values for key, values in grid.sweep.items() if key in free}
         self.search = {key: values for key, values in grid.search.items() if key in free}
-        varied = Counter(targets[key].replace(".epochs", ".steps") for key in (*self.sweep, *self.search))
+        varied = Counter(targets[key] for key in (*self.sweep, *self.search))
         if twice := [setting for setting, count in varied.items() if count > 1]:
             raise InputError(f"{method.name}'s {twice[0].removeprefix('method.')} is swept or searched twice")
         self.overrides = {

@@ -157,7 +157,11 @@ class _Worker:
         if self.process is None or self.process.poll() is not None:
             self.end()
             self.process = subprocess.Popen(
-                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=KEEP_FREED_MEMORY | dict(os.environ)
+                self.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=KEEP_FREED_MEMORY | dict(os.environ),
             )
         process = self.process
         assert process.stdin and process.stdout

@@ -88,7 +88,7 @@ class Manifest(Stored):
     name: str
     description: str = ""
     definition: str
-    """A hash of the grid apart from its methods and seeds: launches that agree on it add up."""
+    """A hash of the grid file, `--set` and the data: launches that agree on it add up."""
     commands: tuple[str, ...] = ()
     tasks: tuple[Task, ...]
     runs: tuple[Run, ...]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,13 @@ class Epochs:
         rest = (draws, data.labels[positions], data.domains[positions], progress)
         inputs = self.feed.training(data.indices[positions], draws)
         return map(StepInputs, inputs, *(upload(array, self.device) for array in rest))
+
+    def augmented(self, step: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images and labels of `rest_of_epoch`, joined into batches of about `batch_size`."""
+        coming = self.rest_of_epoch(step)
+        while joined := [batch[:3] for batch in islice(coming, max(1, batch_size // self.batch_size))]:
+            inputs, draws, labels = map(torch.cat, zip(*joined, strict=True))
+            yield self.augmentation(inputs, draws), labels
 
     def _positions(self, epoch: int) -> Indices:
         rng, data = self.seeds.generator("batches", epoch), self.training_set

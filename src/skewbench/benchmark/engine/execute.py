@@ -1,5 +1,6 @@
 """From a job to its weights and record."""
 
+import logging
 import time
 from typing import Any
 
@@ -11,7 +12,7 @@ from skewbench.benchmark.engine.checkpoints import Checkpoints
 from skewbench.benchmark.engine.data import TrainingSet, evaluated_parts, open_data
 from skewbench.benchmark.engine.epochs import Epochs
 from skewbench.benchmark.engine.evaluate import Evaluator, Passes
-from skewbench.benchmark.engine.machine import Machine, set_determinism
+from skewbench.benchmark.engine.machine import Machine, prepare_gpu
 from skewbench.benchmark.engine.network import Network
 from skewbench.benchmark.engine.seeds import Seeds
 from skewbench.benchmark.engine.step import make_step
@@ -28,6 +29,8 @@ from skewbench.core.settings import validated
 from skewbench.core.store import Store
 from skewbench.methods.base import Adjust, Context, Train
 from skewbench.methods.registry import find_method
+
+log = logging.getLogger(__name__)
 
 
 class CodeChangedError(Exception):
@@ -46,7 +49,7 @@ class StageRun:
         self.stage = setup.stages[job.position]
         self.seeds = Seeds(job.split.seed, job.position)
         if machine.has_gpu:
-            set_determinism(setup.recipe.deterministic)
+            prepare_gpu(setup.recipe.deterministic)
         self.dataset, self.feed = open_data(job.data, setup.recipe, machine, monitor)
         self.split = self.dataset.split(job.split)
         self.training_set = TrainingSet.of(self.dataset, self.split)
@@ -98,6 +101,9 @@ class StageRun:
             self.network.load_state_dict(last)
             evaluations = [self.evaluator.evaluate(0)]
 
+        if self.store.record(job.key):
+            notes.append("trained again, since its weights were gone; on a GPU the numbers may have moved")
+            log.warning("%s: %s", job.label, notes[-1])
         moved_features = isinstance(stage, Train) and stage.trains != "classifier"
         if not self.dataset.domains and moved_features:
             per_class["centroid_shift"] = self.evaluator.centroid_shift(self.training_set)

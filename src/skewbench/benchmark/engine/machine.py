@@ -57,6 +57,7 @@ class Machine:
 def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
     """Workers take the GPUs in turn. The thread count is fixed, since results depend on it."""
     torch.set_num_threads(int(os.environ.get("SKEWBENCH_THREADS", 1)))
+    torch.set_flush_denormal(True)  # Well-fitted samples have gradients so small that a CPU crawls on them.
     loaders = ThreadPoolExecutor(max(1, min(16, available_cores() // workers)), "loader")
     if not torch.cuda.is_available():
         return Machine(torch.device("cpu"), workers, loaders)
@@ -65,8 +66,10 @@ def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
     return Machine(torch.device("cuda", slot % gpus), len(range(slot % gpus, workers, gpus)), loaders)
 
 
-def set_determinism(deterministic: bool) -> None:
-    """For a GPU; a CPU is deterministic anyway."""
+def prepare_gpu(deterministic: bool) -> None:
+    """Before each stage."""
+    torch.cuda.reset_peak_memory_stats()
+    torch.backends.cudnn.allow_tf32 = not deterministic
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.backends.cudnn.benchmark = not deterministic
     if deterministic != torch.are_deterministic_algorithms_enabled():

@@ -63,7 +63,7 @@ class Training:
             self._save()
             self.monitor.report(self.history.step, self.steps, now=True)
             raise
-        self._count_time()
+        self._save()  # What follows training can take a while, and can be stopped too.
         return self.history
 
     def averaged_weights(self) -> swad.Weights:
@@ -100,10 +100,10 @@ class Training:
     def _class_means(self, *, augmented: bool = False) -> Tensor:
         passes, epochs = self.evaluator.passes, self.epochs
         if augmented:
-            coming = epochs.rest_of_epoch(self.history.step)
-            batches = ((epochs.augmentation(batch.inputs, batch.draws), batch.labels) for batch in coming)
-            return passes.class_means(passes.features(batches))[0]
-        return passes.class_means(passes.features(passes.batches(epochs.training_set)))[0]
+            batches = epochs.augmented(self.history.step, passes.batch_size)
+        else:
+            batches = passes.batches(epochs.training_set)
+        return passes.class_means(passes.features(batches))[0]
 
     def _evaluate_if_due(self) -> None:
         step, evaluations = self.history.step, self.history.evaluations

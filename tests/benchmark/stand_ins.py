@@ -1,0 +1,30 @@
+"""Datasets with the standard ones' domains and sizes but no images, so that any shipped grid can be planned."""
+
+from types import SimpleNamespace
+
+from skewbench.datasets import DATASETS
+
+TRAINING_IMAGES = {"imagenet-lt": 115_846, "places-lt": 62_500, "inaturalist18": 437_513}
+CIFAR = {"cifar10-lt": (10, 5000), "cifar100-lt": (100, 500)}
+
+
+def open_stand_in(name, folders, **options):
+    declaration = DATASETS[name]
+    editions = getattr(declaration, "editions", {None: {}})
+    domains = (
+        ("rot00", "rot15", "rot30", "rot45")
+        if name == "digits-rotated"
+        else tuple(next(iter(editions.values())))
+    )
+
+    def split(spec):
+        counts = [TRAINING_IMAGES.get(name, 1000)]
+        if name in CIFAR:
+            classes, largest = CIFAR[name]
+            counts = [int(largest * (1 / spec.imbalance) ** (i / (classes - 1))) for i in range(classes)]
+        return SimpleNamespace(summary=SimpleNamespace(train_counts=counts))
+
+    imbalance = declaration.default_imbalance
+    return SimpleNamespace(
+        fingerprint=name, domains=domains, deviation=None, default_imbalance=imbalance, split=split
+    )
