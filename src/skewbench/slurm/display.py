@@ -27,6 +27,7 @@ def as_json(statuses: Sequence[GridStatus]) -> str:
             "counts": status.counts,
             "gpu_hours": status.gpu_hours,
             "jobs": status.jobs,
+            "report_job": status.report_job,
             "scheduler_error": status.scheduler_error,
             "runs": [{"run": label, **vars(run)} for label, run in status.runs.items()],
         }
@@ -48,6 +49,8 @@ def as_text(status: GridStatus) -> str:
             lines.append(f"  {state:8}{first}{f' and {len(others)} more' if others else ''}: {detail}")
         if hidden := sum(map(len, list(labels.values())[_MOST_LINES_PER_STATE:])):
             lines.append(f"  {state:8}and {hidden} more; --json lists them all")
+    if status.report_job:
+        lines.append(f"  report  job {status.report_job}")
     if any(status.counts[state] for state in ("failed", "lost", "cancelled")):
         lines.append("  The same `skewbench run` command takes up what is not done.")
     return "\n".join(lines)

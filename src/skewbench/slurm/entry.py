@@ -4,12 +4,15 @@ import logging
 import signal
 import threading
 
+# USR2 is the time limit's warning. Preemption, a requeue and a cancel send only TERM.
+_WARNINGS = (signal.SIGUSR2, signal.SIGTERM)
+
 
 def train(root: str, grid: str, name: str, workers: int, gpus: int, index: int, stages: list[str]) -> None:
     stop = threading.Event()
-    # USR2 is the time limit's warning. Preemption, a requeue and a cancel send only TERM.
-    for warning in (signal.SIGUSR2, signal.SIGTERM):
+    for warning in _WARNINGS:
         signal.signal(warning, lambda *_: stop.set())
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)  # Submitit's handler only fills the log.
     _log_to_stderr()
     from skewbench.slurm.training_job import TrainingJob
 
@@ -17,13 +20,17 @@ def train(root: str, grid: str, name: str, workers: int, gpus: int, index: int, 
 
 
 def report(root: str, grid: str) -> None:
-    # Ignored signals stay ignored in scontrol, which has to outlive this job's own requeue.
-    for warning in (signal.SIGUSR2, signal.SIGTERM):
-        signal.signal(warning, signal.SIG_IGN)
+    ignore_warnings()
     _log_to_stderr()
     from skewbench.slurm import report_job
 
     report_job.run(root, grid)
+
+
+def ignore_warnings() -> None:
+    """Children inherit this, and scontrol has to outlive the TERM that its own requeue sends to the job."""
+    for warning in _WARNINGS:
+        signal.signal(warning, signal.SIG_IGN)
 
 
 def _log_to_stderr() -> None:

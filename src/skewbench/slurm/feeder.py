@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from skewbench.benchmark.pending import pending_jobs
 from skewbench.core.files import publish
 from skewbench.core.jobs import StageJob
-from skewbench.slurm import sbatch, scheduler
+from skewbench.slurm import sbatch
 from skewbench.slurm.attempts import MOST_FRUITLESS_STARTS, MOST_FRUITLESS_STARTS_TOGETHER, Attempts
-from skewbench.slurm.ledger import Job, Launch, Ledger, Site, new_job_name
+from skewbench.slurm.ledger import Job, Launch, Ledger, Site, new_job_name, pending_report
 from skewbench.slurm.packing import Chain, batches, chains
 from skewbench.slurm.scheduler import SchedulerError
 
@@ -51,8 +51,7 @@ class Feeder:
 
     @property
     def pending_report(self) -> str | None:
-        reports = (job.queued for job in self.jobs if job.grid == self.grid and not job.trains)
-        return next((report.id for report in reports if report.state == "PENDING"), None)
+        return pending_report(self.jobs, self.grid)
 
     def is_taken(self, key: str) -> bool:
         return key in self._owners
@@ -70,11 +69,6 @@ class Feeder:
                 raise
         else:
             self.ledger.refusal_path(self.grid).unlink(missing_ok=True)
-
-    def postpone(self, report_id: str, *changes: str) -> None:
-        """Makes a pending report job wait for everything that now trains for the grid."""
-        dependency = sbatch.after_any(self.awaited)
-        scheduler.call("scontrol", "update", f"JobId={report_id}", f"Dependency={dependency}", *changes)
 
     def _is_leaving(self, job: Job) -> bool:
         return job.queued.state != "PENDING" and self.ledger.usage(job.queued.name, job.queued.index).finished

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from skewbench.benchmark.commit import current_commit
 from skewbench.benchmark.pending import pending_jobs
 from skewbench.core.errors import InputError
 from skewbench.core.jobs import StageJob
@@ -35,13 +36,13 @@ _DEFAULT_LARGEST_ARRAY = 1001
 
 def check(store: Store, profile: Profile) -> None:
     """Raises `InputError` unless SLURM would take this profile's jobs. Writes and submits nothing."""
-    for tool in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
-        if not shutil.which(tool):
-            raise InputError(f"--cluster needs SLURM, and {tool} is not on the PATH; use a login node")
     if unusable := _UNUSABLE_IN_PATH.search(str(store.root)):
         raise InputError(
             f"jobs cannot use a path with {unusable[0]!r} in it; choose another --out than {store.root}"
         )
+    for tool in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
+        if not shutil.which(tool):
+            raise InputError(f"--cluster needs SLURM, and {tool} is not on the PATH; use a login node")
     site = _site(profile, store.root, 1)
     jobs = {
         "the profile's training jobs": profile.training_flags(),
@@ -143,7 +144,7 @@ def _launch(plan: "Plan", store: Store, profile: Profile) -> str | None:
             scheduler.call("scancel", report_id)
         raise
     if feeder.awaited:
-        feeder.postpone(report_id, "StartTime=now")
+        sbatch.start_after(report_id, feeder.awaited, "StartTime=now")
 
     message = f"{grid}: submitted {_jobs(feeder.submitted_jobs)}"
     message += f"; {queued} in the queue already" if queued else ""
@@ -182,7 +183,13 @@ def _pending(plan: "Plan", store: Store) -> list[StageJob]:
 
 
 def _site(profile: Profile, code: Path, largest_array: int) -> Site:
-    return Site(profile=profile, largest_array=largest_array, python=sys.executable, code=str(code))
+    return Site(
+        profile=profile,
+        largest_array=largest_array,
+        python=sys.executable,
+        code=str(code),
+        commit=current_commit(),
+    )
 
 
 def _jobs(count: int) -> str:

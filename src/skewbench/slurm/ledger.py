@@ -38,6 +38,7 @@ class Site(Stored):
     python: str
     code: str
     """The folder that holds the launch's copy of the package."""
+    commit: str | None = None
 
 
 class Launch(Stored):
@@ -74,6 +75,12 @@ class Job:
     @property
     def trains(self) -> bool:
         return bool(self.stages)
+
+
+def pending_report(jobs: Iterable[Job], grid: str) -> str | None:
+    """The id of the grid's report job, if it is waiting."""
+    reports = (job.queued for job in jobs if job.grid == grid and not job.trains)
+    return next((report.id for report in reports if report.state == "PENDING"), None)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _RESERVED_FLAGS = {
     *("parsable", "quiet", "test-only", "wait", "wrap"),
 }
 _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task")
-_GPU_GRES = re.compile(r"\bgpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?:,|$)")
+_GPU_GRES = re.compile(r"\bgpu(?::[^:,]+)??(?::(\d+))?(?:,|$)")
 _TRAINING_ONLY_FLAGS = re.compile(r"gpu|gres|tres|mem|cpu|constraint|prefer|exclusive|nodelist|time|signal")
 
 

@@ -38,8 +38,8 @@ def run(root: str, grid: str) -> None:
             with ledger.lock():
                 finished = _tend(ledger, grid, job_id)
             break
-        except SchedulerError as error:
-            # Nothing else would carry the grid on, so sit out a controller that is busy or restarting.
+        except (SchedulerError, OSError) as error:
+            # Nothing else would carry the grid on, so sit out a busy controller or a full disk.
             log.warning("trying again in %d s: %s", _RETRY_SECONDS, error)
             time.sleep(_RETRY_SECONDS)
     if finished:
@@ -71,7 +71,7 @@ def _tend(ledger: Ledger, grid: str, job_id: str) -> bool:
         # Under a submit limit, this job's own place in the queue is the only one left.
         scheduler.call("scontrol", "requeue", job_id)
         if feeder.awaited:
-            feeder.postpone(job_id)
+            sbatch.start_after(job_id, feeder.awaited)
     return False
 
 

@@ -13,6 +13,7 @@ from submitit import SlurmExecutor
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 from submitit.helpers import clean_env
 
+from skewbench.benchmark.commit import COMMIT_VARIABLE
 from skewbench.core.jobs import StageJob
 from skewbench.slurm import entry, scheduler
 from skewbench.slurm.ledger import Ledger, Site
@@ -48,6 +49,7 @@ class _Executor(SlurmExecutor):
             setup=[
                 *setup,
                 f"export PYTHONPATH={shlex.quote(site.code)}${{PYTHONPATH:+:$PYTHONPATH}}",
+                f"export {COMMIT_VARIABLE}={shlex.quote(site.commit or '')}",
                 f"export {_BATCH_PID}=$$",
             ],
         )
@@ -96,6 +98,10 @@ def submit_report(ledger: Ledger, grid: str, name: str, site: Site, when: Flags)
     ledger.add_submission(name, grid, ())
     call = partial(entry.report, str(ledger.store.root), grid)
     return _submit(ledger.job_folder(name), site, site.profile.report_flags() | when, [call])
+
+
+def start_after(pending_id: str, job_ids: Sequence[str], *changes: str) -> None:
+    scheduler.call("scontrol", "update", f"JobId={pending_id}", f"Dependency={after_any(job_ids)}", *changes)
 
 
 def after_any(job_ids: Sequence[str]) -> str:

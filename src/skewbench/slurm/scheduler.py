@@ -29,6 +29,11 @@ class QueuedJob:
     name: str
 
     @property
+    def condition(self) -> str:
+        """Why it is pending, or else its state."""
+        return self.reason if self.state == "PENDING" and self.reason != "None" else self.state
+
+    @property
     def array_id(self) -> str:
         return self.id.partition("_")[0]
 

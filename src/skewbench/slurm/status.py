@@ -35,6 +35,8 @@ class GridStatus:
     gpu_hours: float
     jobs: int
     """The grid's jobs in the queue, including the report job."""
+    report_job: str | None
+    """Its id and its state, while it is in the queue."""
     scheduler_error: str | None
 
     @property
@@ -70,7 +72,7 @@ class _Survey:
 
     def grid(self, manifest: Manifest) -> GridStatus:
         grid = manifest.name
-        jobs = sum(job.grid == grid for job in self._jobs)
+        jobs = [job for job in self._jobs if job.grid == grid]
         reached = {run.label: self._reached(run) for run in manifest.runs}
         known = {key: self._stage(key) for key in set(reached.values()) if key}
         cancelled = self._ledger.cancelled_path(grid).exists()
@@ -100,7 +102,8 @@ class _Survey:
             )
 
         runs = {run.label: status(run) for run in manifest.runs}
-        return GridStatus(grid, runs, self._gpu_hours(manifest), jobs, self._error)
+        reports = (f"{job.queued.id} ({job.queued.condition})" for job in jobs if not job.trains)
+        return GridStatus(grid, runs, self._gpu_hours(manifest), len(jobs), next(reports, None), self._error)
 
     def _read_gpu_seconds(self, key: str) -> float | None:
         """None without a sound record. A large grid's records are too much to keep in memory."""
@@ -138,8 +141,7 @@ class _Survey:
             return None
         if queued.state == "RUNNING":
             return StageStatus("queued", "its job is starting or busy", job=queued.id, log=log)
-        reason = queued.reason if queued.state == "PENDING" else queued.state
-        return StageStatus("queued", reason, job=queued.id)
+        return StageStatus("queued", queued.condition, job=queued.id)
 
     def _is_being_trained(self, key: str) -> bool:
         # A login node may not see a compute node's locks, and a dead node's locks may linger.

@@ -14,10 +14,10 @@ from submitit import JobEnvironment
 from skewbench.benchmark.pool import run_jobs
 from skewbench.core.jobs import Outcome, StageJob
 from skewbench.core.store import Store
-from skewbench.slurm import sbatch, scheduler
+from skewbench.slurm import entry, sbatch, scheduler
 from skewbench.slurm.attempts import MOST_FRUITLESS_STARTS, MOST_FRUITLESS_STARTS_TOGETHER, Attempts
 from skewbench.slurm.feeder import Feeder
-from skewbench.slurm.ledger import Ledger, Usage
+from skewbench.slurm.ledger import Ledger, Usage, pending_report
 from skewbench.slurm.scheduler import SchedulerError
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class TrainingJob:
             self._tell(job, outcomes.get(job.key))
         try:
             if "stopped" in outcomes.values():
-                self._requeue()
+                self._arrange_return()
             else:
                 self._hand_over()
         except (SchedulerError, OSError) as error:
@@ -109,11 +109,22 @@ class TrainingJob:
             meter.join()
             save()
 
-    def _requeue(self) -> None:
-        # SLURM would also bring back a job that has just been cancelled.
-        if scheduler.is_running(self._id) and not self._is_cancelled():
+    def _arrange_return(self) -> None:
+        entry.ignore_warnings()
+        # SLURM would also requeue a job that has just been cancelled.
+        is_running = scheduler.is_running(self._id)
+        if self._is_cancelled():
+            return
+        if is_running:
             log.info("asking to be requeued")
-            scheduler.call("scontrol", "requeue", self._id)
+            try:
+                scheduler.call("scontrol", "requeue", self._id)
+                return
+            except SchedulerError as error:
+                log.warning("%s", error)
+        # If SLURM does not bring this job back, its stages should not have to wait until another job ends.
+        if report := pending_report(self._ledger.jobs(scheduler.queue()), self._grid):
+            sbatch.start_after(report, [self._id])
 
     def _hand_over(self) -> None:
         usage = self._ledger.usage(self._name, self._index)
@@ -133,4 +144,4 @@ class TrainingJob:
             feeder = Feeder(self._ledger, self._grid, self._ledger.jobs(queue))
             feeder.feed(list(self._ledger.launches(self._grid).values()))
             if feeder.submitted and feeder.pending_report:
-                feeder.postpone(feeder.pending_report)
+                sbatch.start_after(feeder.pending_report, feeder.awaited)
