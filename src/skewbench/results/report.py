@@ -1,5 +1,8 @@
 """Writes a grid's report folder."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,7 +50,7 @@ def write_report(
     folder = store.report_folder(manifest.name)
     require_writable(folder, "the report folder")
     # Records are read under the lease too, so that the last report written is also the most complete.
-    with store.lease(f"report-{manifest.name}", wait=True):
+    with store.lease(f"report-{manifest.name}", wait=True), _rare_garbage_collection():
         grid = collect(store, manifest, options)
         findings = judge(grid)
         names = FileNames()
@@ -61,6 +64,17 @@ def write_report(
     if console:
         _print(console, grid, claims, tables)
     return folder
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """At its usual pace the collector keeps rescanning records' counts, which hold no cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _tables(grid: GridResults, compared: list[Comparison], names: FileNames) -> list[Table]:
