@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-STORES := $(patsubst %/records,%,$(wildcard results/*/records))
 
 .PHONY: install quickstart test lint results bench gpu-check
 
@@ -25,7 +24,7 @@ lint: install
 	$(BIN)/lint-imports
 
 results: install
-	printf '%s\n' $(STORES) | xargs -n 1 -P 2 $(BIN)/skewbench report --out >/dev/null
+	ls results/*/grids/*.json | sed -E 's|(.*)/grids/(.*)\.json|\2 --out \1|' | xargs -L 1 -P 2 $(BIN)/skewbench report >/dev/null
 	$(BIN)/python results/embed_tables.py
 
 bench: install

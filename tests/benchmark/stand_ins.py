@@ -1,4 +1,4 @@
-"""Datasets with the standard ones' domains and sizes but no images, so that any shipped grid can be planned."""
+"""Datasets with the standard ones' domains and sizes but no images, to plan any shipped grid on."""
 
 from types import SimpleNamespace
 

@@ -21,11 +21,10 @@ def describe_plan(plan: Plan, pending: Sequence[StageJob], store: Store) -> list
         notes = [f"shared by {users[key]}"] * (users[key] > 1) + ["done"] * (key not in left)
         return f"{plan.jobs[key].stage} {key[:8]}" + (f" ({', '.join(notes)})" if notes else "")
 
-    width = max(len(run.label) for run in runs)
-    lines = [
-        f"{'to do' if run.key in left else 'done ':5}  {run.label:{width}}  {' > '.join(map(describe, run.stages))}"
-        for run in runs
-    ]
+    width, lines = max(len(run.label) for run in runs), []
+    for run in runs:
+        state = "to do" if run.key in left else "done"
+        lines.append(f"{state:5}  {run.label:{width}}  {' > '.join(map(describe, run.stages))}")
     return [*lines, "", summarise(plan, pending), *_estimate(pending, store)]
 
 
@@ -56,7 +55,8 @@ def _estimate(pending: Sequence[StageJob], store: Store) -> list[str]:
             images[_kind(recipe, record.stage)] += record.cost.images
     kinds = [(job, _kind(job.recipe, job.stage)) for job in pending if job.images]
     known = [job.images * seconds[kind] / images[kind] for job, kind in kinds if kind in images]
-    work = f"Work left: {sum(job.steps for job in pending):,} steps on {sum(job.images for job in pending):,} images."
+    steps, seen = sum(job.steps for job in pending), sum(job.images for job in pending)
+    work = f"Work left: {steps:,} steps on {seen:,} images."
     if not known:
         return [work, "No time estimate: this store has no finished stage of the same network."]
     scope = "" if len(known) == len(kinds) else f", for the {len(known):,} stages like one that has finished"

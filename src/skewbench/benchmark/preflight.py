@@ -32,7 +32,7 @@ def preflight(plan: Plan, jobs: Sequence[StageJob]) -> None:
         gigabytes = len(datasets[job.data].labels) * recipe.image_size**2 * 3 / 1e9
         if gigabytes > MAX_RESIDENT_GB and recipe.augment not in STREAMED and not recipe.network.frozen:
             raise InputError(
-                f"{job.label}: augment = {recipe.augment!r} keeps all images in memory, {gigabytes:.0f} GB here, "
+                f"{job.label}: augment = {recipe.augment!r} keeps {gigabytes:.0f} GB of images in memory, "
                 f"and the limit is {MAX_RESIDENT_GB}; lower image_size, or stream with augment = 'domain'"
             )
     for (_, _, cache), network in backbones.items():

@@ -26,7 +26,7 @@ class Distribution(Settings):
         return self
 
     def draw(self, key: str, seed: int, draw: int) -> JsonValue:
-        """Each key has its own stream, so adding a key changes no other, and all methods see the same values."""
+        """Each key has its own stream: adding one changes no other, and all methods see the same values."""
         position = random.Random(f"{key} {seed} {draw}").random()
         if self.choice:
             return self.choice[int(position * len(self.choice))]

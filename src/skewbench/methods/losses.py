@@ -98,9 +98,9 @@ def _centroid_loss(
 def pcl_loss(
     embeddings: Tensor, labels: Tensor, proxies: Tensor, *, scale: float = 12.0, domains: Tensor | None = None
 ) -> Tensor:
-    """The proxy-based contrastive loss: the class's proxy against the other proxies and other classes' samples.
+    """PCL's loss: the class's proxy against the other proxies and the other classes' samples.
 
-    embeddings e [B, D], labels y [B], proxies v [C, D]. With domains [B], negatives share the anchor's domain.
+    embeddings e [B, D], labels y [B], proxies v [C, D]. With domains [B], negatives are in-domain.
     """
     unit, to_samples = _cosines(embeddings)
     to_proxies = scale * unit @ normalize(proxies, dim=1).T
@@ -123,7 +123,7 @@ def released_pcl_loss(embeddings: Tensor, labels: Tensor, proxies: Tensor, *, sc
 
 @full_precision
 def supcon_loss(embeddings: Tensor, labels: Tensor, *, temperature: float = 0.1) -> Tensor:
-    """The supervised contrastive loss, over the anchors that have a positive. embeddings [B, D], labels [B]."""
+    """SupCon's loss, over the anchors that have a positive. embeddings [B, D], labels [B]."""
     logits = _cosines(embeddings)[1] / temperature
     other = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     positive = _equal_pairs(labels) & other
@@ -134,7 +134,7 @@ def supcon_loss(embeddings: Tensor, labels: Tensor, *, temperature: float = 0.1)
 
 @full_precision
 def alignment_loss(embeddings: Tensor, labels: Tensor, domains: Tensor, *, scale: float = 12.0) -> Tensor:
-    """Pulls together the pairs of one class from different domains. embeddings [B, D], labels, domains [B]."""
+    """Pulls together a class's pairs from different domains. embeddings [B, D], labels, domains [B]."""
     pairs = (_equal_pairs(labels) & ~_equal_pairs(domains)).triu(1)
     logits = _only(-scale * _cosines(embeddings)[1], pairs).flatten()
     return pad(logits, (1, 0)).logsumexp(0) / scale  # The leading zero is the 1 in log(1 + Σ).
@@ -142,7 +142,7 @@ def alignment_loss(embeddings: Tensor, labels: Tensor, domains: Tensor, *, scale
 
 @full_precision
 def coral_loss(features: Tensor, domains: Tensor, domain_count: int) -> Tensor:
-    """Mean squared differences of feature means and covariances, over pairs of domains with two samples each."""
+    """Mean squared gaps in feature means and covariances, over pairs of domains with two samples each."""
     member = (torch.arange(domain_count, device=domains.device)[:, None] == domains).to(features.dtype)
     counts = member.sum(1)
     means = member @ features / counts.clamp_min(1)[:, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import torch
@@ -81,5 +82,5 @@ def _create(name: str, download: bool) -> Backbone:
 
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
         raise unknown("backbone", name, [*CIFAR_DEPTHS, *timm.list_models(), *timm.list_pretrained()])
-    body = timm.create_model(name, pretrained=download, num_classes=0)
-    return Backbone(body, body.head_hidden_size, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
+    model: Any = timm.create_model(name, pretrained=download, num_classes=0)
+    return Backbone(model, model.head_hidden_size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 
 
+def _convolve(layer: nn.Conv2d, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    return nn.functional.conv2d(x, kernel, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+
+
 class FrozenNormConvolution(nn.Module):
     """A convolution and a BatchNorm with fixed statistics, as one convolution. All their parameters train.
 
@@ -24,7 +28,7 @@ class FrozenNormConvolution(nn.Module):
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         kernel = self.convolution.weight * scale.view(-1, 1, 1, 1)
-        return self.convolution._conv_forward(x, kernel, norm.bias - norm.running_mean * scale)
+        return _convolve(self.convolution, x, kernel, norm.bias - norm.running_mean * scale)
 
 
 def fold_frozen_norms(resnet: nn.Module) -> None:
@@ -66,7 +70,7 @@ class _Overlapped(torch.autograd.Function):
         kernel = weight.to(x.dtype)
         ctx.save_for_backward(x, kernel)
         ctx.layer = layer
-        return layer._conv_forward(x, kernel, None)
+        return _convolve(layer, x, kernel, None)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None]:

@@ -108,10 +108,8 @@ def _features(
     @torch.no_grad()
     def compute(indices: range) -> NDArray[np.float32]:
         if not built:
-            backbone = build_backbone(recipe.network, cache).to(
-                machine.device, memory_format=torch.channels_last
-            )
-            built.append(backbone.eval())
+            backbone = build_backbone(recipe.network, cache).to(machine.device)
+            built.append(backbone.to(memory_format=torch.channels_last).eval())
         features = []
         batch_size = machine.evaluation_batch(size)
         for batch in stream_plain(read, np.array(indices), batch_size, size, machine.device, machine.loaders):

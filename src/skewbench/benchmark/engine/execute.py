@@ -153,7 +153,7 @@ class StageRun:
         if isinstance(self.stage, Train) and self.stage.classifier != "keep":
             self.seeds.seed_torch("classifier")
             network.reset_classifier(network.classifier.cosine)
-        return network.to(self.machine.device, memory_format=torch.channels_last)
+        return network.to(self.machine.device).to(memory_format=torch.channels_last)
 
     def _weights(self) -> Weights:
         return {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}

@@ -23,7 +23,7 @@ class Network(nn.Module):
     def __init__(self, backbone: nn.Module, width: int, classes: int, recipe: Recipe) -> None:
         super().__init__()
         self.settings = settings = recipe.network
-        self.bfloat16 = recipe.precision == "bfloat16"
+        self.mixed_precision = recipe.precision == "bfloat16"
         self.backbone = backbone
         self.neck = nn.Sequential(nn.Dropout(settings.dropout))
         if settings.neck:
@@ -63,6 +63,8 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Features and logits, both float32."""
         # The cache of cast weights would outlive a CUDA graph's capture.
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with torch.autocast(
+            inputs.device.type, torch.bfloat16, enabled=self.mixed_precision, cache_enabled=False
+        ):
             features = self.neck(self.backbone(inputs)).float()
         return features, self.classifier(features)

@@ -1,4 +1,4 @@
-"""All randomness, derived from (seed, stage position, epoch or step, purpose) and never from a method's name."""
+"""All randomness, from (seed, stage position, epoch or step, purpose) and never from a method's name."""
 
 import zlib
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ Weights = dict[str, Tensor]
 
 
 def valley(losses: Sequence[float]) -> tuple[int, list[int]]:
-    """The segment whose buffers to use, and those to average. A repeat counts twice, as in the authors' code."""
+    """The segment whose buffers to use, and those to average: with repeats, as in the authors' code."""
     count = len(losses)
     starts = (c for c in range(count - CONVERGENCE + 1) if losses[c] <= min(losses[c : c + CONVERGENCE]))
     if (start := next(starts, None)) is None:

@@ -1,11 +1,11 @@
-"""A recipe's augmentation: parameters drawn on the host, the same for any device, and applied to whole batches."""
+"""A recipe's augmentation: drawn on the host, so alike for any device, and applied to whole batches."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from skewbench.benchmark.inputs.autoaugment import OPERATION_DRAWS, apply_operation, draw_autoaugment
@@ -44,7 +44,10 @@ class PaddedCrop:
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         padding = self.size // 8
-        columns = [rng.integers(-padding, padding + 1, (count, 2)), self.flips & (rng.random(count) < 0.5)]
+        columns: list[ArrayLike] = [
+            rng.integers(-padding, padding + 1, (count, 2)),
+            self.flips & (rng.random(count) < 0.5),
+        ]
         if self.autoaugment:
             columns += [rng.integers(self.size, size=(count, 2)), draw_autoaugment(rng, count, self.size)]
         return np.column_stack(columns).astype(np.float32)

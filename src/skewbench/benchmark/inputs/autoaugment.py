@@ -26,7 +26,7 @@ FILL = 128
 def encode_operation(name: str, magnitude: float) -> list[float]:
     """Positions are (x, y) from the top left corner, except for a rotation, which is about the centre."""
     cos, sin = math.cos(math.radians(magnitude)), math.sin(math.radians(magnitude))
-    maps = {
+    maps: dict[str, list[float]] = {
         "ShearY": [1, 0, 0, magnitude, 1, 0],
         "TranslateX": [1, 0, -int(magnitude), 0, 1, 0],
         "TranslateY": [1, 0, 0, 0, 1, -int(magnitude)],

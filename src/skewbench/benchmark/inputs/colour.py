@@ -73,13 +73,13 @@ def jitter_one_by_one(pixels: Tensor, flips: Tensor, draws: Tensor, *, hue: bool
 
 
 def to_grey(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 def shift_hue(images: Tensor, turns: Tensor | float) -> Tensor:
     """Turns the HSV hexagon without a round trip: each pixel keeps its highest and lowest channel value."""
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     low = torch.minimum(torch.minimum(red, green), blue)
     chroma = torch.maximum(torch.maximum(red, green), blue).sub_(low)
     # The signed distance from red, in sixths of a turn: yellow is 1, green 2, cyan 3, magenta -1.

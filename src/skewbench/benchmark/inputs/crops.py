@@ -24,7 +24,7 @@ def shift_and_flip(pixels: Tensor, down: Tensor, right: Tensor, flip: Tensor) ->
 
 
 def sample(pixels: Tensor, rows: Tensor, columns: Tensor, fill: int) -> Tensor:
-    """Each output pixel from the integer position that broadcasts to [B, H, W], or `fill` outside the image."""
+    """The pixels at integer positions that broadcast to [B, H, W], or `fill` outside the image."""
     count, height, width, _ = pixels.shape
     near_rows, near_columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
     first_rows = torch.arange(count, device=pixels.device)[:, None, None] * height
