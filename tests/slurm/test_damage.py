@@ -1,0 +1,99 @@
+"""Cancels, full disks and damaged files: the same command goes on from the last good state."""
+
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.slurm.harness import grid_text, until
+
+pytestmark = pytest.mark.slurm
+
+
+def truncate(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2])
+
+
+def checkpoints(user, key):
+    """Oldest first."""
+    paths = user.store.checkpoint_folder(key).glob("step-*.pt")
+    return sorted(paths, key=lambda path: int(path.stem.removeprefix("step-")))
+
+
+def test_a_cancel_during_a_checkpoint_holds_and_spares_other_jobs(cluster, new_user, assert_undisturbed):
+    user = new_user(cluster, "halted", grid_text(), "max_parallel = 2")
+    user.crawl_from(0)
+    user.launch()
+    workers = user.await_training(2)
+    neighbour = new_user(cluster, "neighbour", grid_text(seeds=[7]), "[sbatch]\nhold = true")
+    neighbour.store = user.store
+    neighbour.launch()
+    others = neighbour.queue()
+
+    # After this warning the job means to requeue itself, which would bring it back from a cancel.
+    user.switch("hold-checkpoint")
+    cluster("scancel", "--signal=USR2", workers[0][0])
+    until((user.probe / "holding-checkpoint").exists)
+    assert "cancelled 3 of your jobs" in user.type("cancel", "halted")
+    user.switch("hold-checkpoint", on=False)
+
+    user.await_end()
+    assert len(others) == 2 and neighbour.queue() == others
+    assert user.states() == {"cancelled": 2}
+    assert [(job["JobState"], job["Restarts"]) for job in user.history()[0]] == [("CANCELLED", "0")] * 2
+
+    user.write_profile("")
+    user.hurry()
+    user.launch()
+    assert_undisturbed(user)
+    assert user.steps().total() == user.planned_steps()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
+        pytest.skip("cannot mount a small tmpfs to fill")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_then_a_truncated_checkpoint_then_a_truncated_record(
+    cluster, small_disk, new_user, assert_undisturbed
+):
+    user = new_user(cluster, "cramped", grid_text())
+    user.store.root.mkdir()
+    (user.store.root / "checkpoints").symlink_to(small_disk)
+    user.write_profile("", ["export SKEWBENCH_CHECKPOINT_SECONDS=0"])
+    user.crawl_from(0)
+    user.launch()
+    user.await_training(2, steps=4)
+
+    def fill_until_both_fail():
+        with suppress(OSError), (small_disk / "ballast").open("ab") as ballast:
+            ballast.write(bytes(2**24))
+        return len(user.store.names("failures")) == 2
+
+    until(fill_until_both_fail)
+    user.await_end()
+    keys = user.stage_keys()
+    for run, key in zip(user.status()["runs"], keys, strict=True):
+        assert run["state"] == "failed"
+        assert "No space left" in run["reason"] and f"checkpoints/{key}/step-" in run["reason"]
+
+    (small_disk / "ballast").unlink()
+    truncate(broken := checkpoints(user, keys[0])[-1])
+    user.write_profile("")
+    user.hurry()
+    user.launch()
+    assert_undisturbed(user)
+    assert f"{broken} is damaged" in user.logs()
+    # Each run repeats the step that it could not save, and one also that of the broken checkpoint.
+    assert user.steps().total() == user.planned_steps() + 3
+
+    truncate(user.store.record_path(keys[1]))
+    output = user.launch()
+    assert f"{user.store.record_path(keys[1])} is damaged" in output and "submitted 1 training job." in output
+    assert_undisturbed(user)
