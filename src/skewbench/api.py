@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 from rich.console import Console
@@ -35,7 +35,7 @@ def run(
     from skewbench.benchmark.listing import describe_plan, summarise
     from skewbench.benchmark.pending import pending_jobs
     from skewbench.benchmark.plan import Request, make_plan
-    from skewbench.benchmark.preflight import preflight
+    from skewbench.benchmark.preflight import check_backbones, preflight
     from skewbench.slurm import launch
     from skewbench.slurm.profile import load_profile
 
@@ -43,6 +43,8 @@ def run(
         raise InputError(
             "--jobs takes 1 or more, for a local run; on a cluster, set `workers` in the profile"
         )
+    methods, seeds = _plain_list(methods), _plain_list(seeds)
+    overrides = {key: _plain(value) for key, value in (overrides or {}).items()}
     store, console = Store.at(out), Console()
     profile = load_profile(cluster) if cluster else None
     if not dry_run:
@@ -55,14 +57,15 @@ def run(
             Folders.find(data),
             methods=methods,
             seeds=seeds,
-            overrides=overrides or {},
+            overrides=overrides,
             bfloat16=profile.gpus > 0 if profile else local.has_bfloat16_gpu(),
             download=not dry_run,
-            command=_command(grid, methods, seeds, overrides or {}),
+            command=_command(grid, methods, seeds, overrides),
         )
     )
     pending = pending_jobs(plan.jobs, (run.key for run in plan.manifest.runs), store)
     if dry_run:
+        check_backbones(pending)
         print("\n".join(describe_plan(plan, pending, store)), flush=True)
         if profile:
             launch.preview(plan, store, profile, console)
@@ -102,6 +105,21 @@ def load_results(grid: str | Path | None = None, out: str | Path = "runs") -> "p
     store = Store.at(out)
     frames = [load_runs(store, manifest).assign(grid=manifest.name) for manifest in store.manifests(grid)]
     return pd.concat(frames, ignore_index=True)
+
+
+def _plain(value: Any) -> Any:
+    """Without NumPy's types, which a notebook's values often have."""
+    try:
+        return json.loads(
+            json.dumps(value, default=lambda v: list(v) if isinstance(v, range) else v.tolist())
+        )
+    except AttributeError:
+        raise InputError(f"{value!r} is not a number, a text or a list of them") from None
+
+
+def _plain_list(values: object) -> list[Any] | None:
+    plain = _plain(values)
+    return plain if plain is None or isinstance(plain, list) else [plain]
 
 
 def _command(

@@ -84,6 +84,27 @@ def test_a_changed_image_is_not_mistaken_for_finished_work(tmp_path):
     assert plan_of(grid).jobs.keys().isdisjoint(before)
 
 
+def test_a_linked_manifest_finds_the_images_beside_the_link(tmp_path):
+    names = numbered({"x": 10, "y": 10})
+    tree(tmp_path / "images", names)
+    stored = write(
+        tmp_path / "objects" / "1.csv", "path,label\n" + "".join(f"{name},{name[0]}\n" for name in names)
+    )
+    (tmp_path / "images" / "list.csv").symlink_to(stored)
+    plan = plan_of(
+        write_grid(tmp_path, task='dataset = "folder"\npath = "images/list.csv"\nrecipe = "quick"')
+    )
+    assert len(plan.tasks[0].dataset.labels) == 20
+
+
+def test_a_search_without_validation_images_is_refused(tmp_path):
+    tree(tmp_path / "images", numbered({"train/x": 3, "train/y": 3, "test/x": 1, "test/y": 1}))
+    search = '[search]\ndraws = 2\n"main.lr" = { uniform = [0.1, 1] }'
+    grid = write_grid(tmp_path, task='dataset = "folder"\npath = "images"\nrecipe = "quick"', rest=search)
+    with pytest.raises(skewbench.InputError, match="need validation images"):
+        skewbench.run(grid, tmp_path)
+
+
 def test_cifar_trains_on_the_standard_split(tmp_path, real_data):
     data = real_data("cifar-100-python.tar.xz")
     settings = {"main.steps": 2, "batch_size": 8, "image_size": 8}

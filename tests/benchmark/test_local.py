@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import skewbench
@@ -106,6 +108,7 @@ def test_a_failure_stays_alone_and_the_next_launch_retries_it(tmp_path, capfd):
     assert store.record(ce.key)
     for run, cause in zip(troubled, ("NaN", "no such luck", "SIGKILL"), strict=True):
         assert cause in store.failure(run.stages[0]).reason
+        assert store.failure(run.stages[0]).diverged == (cause == "NaN")
     printed = capfd.readouterr().out
     assert "no such luck" in printed and "failed" in printed
 
@@ -123,6 +126,7 @@ def test_a_failure_stays_alone_and_the_next_launch_retries_it(tmp_path, capfd):
         (["--set", "network.backbone=cifar-resnet8", "--set", "network.pretrained=true"], "cifar-resnet8"),
         (["--set", "network.backbone=torchvision:resnet5"], "Did you mean 'torchvision:resnet50'"),
         (["--methods", "pcll"], "Did you mean 'pcl'"),
+        (["--dry-run", "--set", "network.backbone=cifar-resnet9"], "unknown backbone"),
         (["--jobs", "0"], "--jobs"),
         (["--out", "/dev/null/runs"], "cannot write to the store"),
     ],
@@ -134,6 +138,16 @@ def test_bad_input_exits_2_before_anything_trains(tmp_path, monkeypatch, capsys,
     assert ended.value.code == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_notebooks_values_and_modules_reach_the_workers(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "docs" / "examples")
+    grid, settings = write_grid(tmp_path, ["ce", "focal:Focal"]), {"main.steps": np.int64(2)}
+    assert skewbench.run(grid, tmp_path, methods="focal", seeds=np.arange(2), overrides=settings, jobs=1) == 0
+    assert [(run.method, run.seed) for run in Store(tmp_path).manifests()[0].runs] == [
+        ("Focal", 0),
+        ("Focal", 1),
+    ]
 
 
 def test_help_imports_no_torch():

@@ -47,6 +47,26 @@ def test_the_command_line_pins_a_swept_setting(tmp_path):
     assert jobs[run.key].method_settings["scale"] == 5
 
 
+def test_the_manifest_names_only_the_settings_in_effect(tmp_path):
+    rest = '[set]\n"dro-sqrt.refine.lr" = 0.05\nmain.epochs = 9\n"dro-sqrt.radius" = 5\ndro.lambda = 0.2\n'
+    grid = write_grid(tmp_path, ["dro-sqrt"], rest=rest + '[sweep]\n"dro.radius" = [1]')
+    manifest = plan_of(grid, overrides={"refine.lr": 0.001, "main.steps": 5}).manifest
+    assert manifest.tasks[0].overrides == {"refine.lr": 0.001, "main.steps": 5}
+    assert manifest.runs[0].overrides == {"dro.lambda": 0.2}
+
+
+def test_a_setting_that_reaches_no_method_is_pointed_out(tmp_path, caplog):
+    runs_of(tmp_path, ["crt"], overrides={"crt.refine.lr": 0.1, "head.lr": 0.1})
+    assert [message.split()[0] for message in caplog.messages] == ["crt.refine.lr"]
+
+
+def test_launches_in_two_precisions_never_share_a_report(tmp_path):
+    store, grid = Store(tmp_path), write_grid(tmp_path, ["ce", "pcl"], rest='[set]\nprecision = "auto"')
+    store.add_manifest(plan_of(grid, methods=["ce"]).manifest)
+    merged = store.add_manifest(plan_of(grid, methods=["pcl"], bfloat16=True).manifest)
+    assert [run.method for run in merged.runs] == ["pcl"]
+
+
 def test_epochs_and_steps_replace_each_other(tmp_path):
     (run,), jobs = runs_of(tmp_path, ["ce"], '[set]\n"main.epochs" = 2\nbatch_size = 2000')
     assert jobs[run.key].steps == 2
@@ -139,7 +159,10 @@ def test_a_grid_as_people_save_it_gives_the_same_runs(tmp_path):
         (["ce"], LONG_TAIL, '[search]\ndraws = 2\n"main.lr" = { log_uniform = [-5, -3] }', "not exponents"),
         (["ce"], LONG_TAIL, CLAIM + 'method = "pcl"', "unknown method of this grid 'pcl'"),
         (["ce", "pcl"], LONG_TAIL, CLAIM + 'method = "pcl"\ntask = "digits"', "Did you mean 'digits-lt'"),
-        (["ce", "pcl"], LONG_TAIL, CLAIM + 'method = "pcl"\nmetric = "worst"', "needs domains"),
+        (["ce", "pcl"], LONG_TAIL, CLAIM + 'method = "pcl"\nmetric = "Worst"', "needs domains"),
+        (["ce", "pcl"], DOMAINS, CLAIM + 'method = "pcl"\nmetric = "few"', "need an `imbalance`"),
+        (["ce", "pcl"], DOMAINS, CLAIM + 'method = "pcl"\nselection = "swad"', "`swad = true`"),
+        (["ce", "pcl"], DOMAINS, CLAIM + 'method = "pcl"\nselection = "leave-one-out"', "`leave_one_out"),
         (
             ["ce"],
             DOMAINS,

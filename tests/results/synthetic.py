@@ -76,8 +76,8 @@ class Grid:
         self.runs.append(run)
         return run
 
-    def fail(self, run, reason="the loss is NaN"):
-        self.store.save(Failure(key=run.stages[0], reason=reason))
+    def fail(self, run, reason="the loss is NaN", **fields):
+        self.store.save(Failure(key=run.stages[0], reason=reason, **fields))
 
     def finish(
         self, run, *checkpoints, swad=None, counts=COUNTS, total=None, split=None, steps=None, **fields

@@ -86,6 +86,21 @@ def test_a_choice_among_some_of_the_draws_is_marked(grid):
     assert not runs_where(grid).complete.any()
 
 
+def test_a_draw_that_diverged_was_tried_and_lost(grid):
+    grid.finish(grid.plan(LONG_TAIL, "ce", 0), {"test": 40})
+    grid.fail(grid.plan(LONG_TAIL, "ce", 0, draw=1), diverged=True)
+    assert cells(tables_of(grid), "lt-groups-last")["ce"]["All"] == "40.0"
+    assert runs_where(grid).complete.all()
+
+
+def test_a_caption_gives_the_edition_and_an_imbalance_that_was_missed(grid):
+    record = grid.finish(grid.plan(changed(LONG_TAIL, imbalance=2.0), "ce", 0), {"test": 40})
+    grid.store.save(changed(record, split=changed(record.split, edition="papers")))
+    ratio = max(record.split.train_counts) / min(record.split.train_counts)
+    caption = (tables_of(grid) / "lt-groups-last.md").read_text()
+    assert f"Edition of the data: papers. The largest class is in fact up to {ratio:.0f} times" in caption
+
+
 def test_a_search_without_validation_data_does_not_pass_as_one(grid):
     for draw, test in enumerate([40, 90]):
         record = grid.finish(grid.plan(LONG_TAIL, "ce", 0, draw=draw), {"test": test})

@@ -54,13 +54,13 @@ class Grid(Settings):
 def read_grid(path: Path) -> Grid:
     try:
         values = _lower_keys(read_toml(path))
-        tasks = values.get("task")
-        if isinstance(tasks, dict):
-            raise InputError(f"{path}: write [[task]], with two brackets")
-        for task in tasks if isinstance(tasks, list) else ():
-            if isinstance(task, dict):
-                _flatten_tables(task, ["set"])
-                task |= {key: [task[key]] for key in ("imbalance", "target") if _is_single(task.get(key))}
+        for task in _tables(values, "task"):
+            _flatten_tables(task, ["set"])
+            task |= {key: [task[key]] for key in ("imbalance", "target") if _is_single(task.get(key))}
+        for claim in _tables(values, "claim"):
+            claim |= {
+                key: str(claim[key]).lower() for key in ("metric", "expect", "selection") if key in claim
+            }
         _flatten_tables(values, ["set", "sweep", "search"])
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
@@ -69,6 +69,13 @@ def read_grid(path: Path) -> Grid:
             raise InputError(f"{path}: [search] needs `draws` and at least one setting to draw")
         values["draws"] = search.pop("draws")
     return validated(Grid, values, str(path))
+
+
+def _tables(values: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    tables = values.get(name, [])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise ValueError(f"write each {name} as a table [[{name}]], with two brackets")
+    return tables
 
 
 def _is_single(value: Any) -> bool:

@@ -19,6 +19,7 @@ RECIPE_KEYS = (
     *(f"network.{key}" for key in NetworkSettings.model_fields),
     *(f"{schedule}.{key}" for schedule in SCHEDULES for key in Schedule.model_fields),
 )
+Layers = tuple[Mapping[str, JsonValue], ...]
 _OTHER_LENGTH = {"epochs": "steps", "steps": "epochs"}
 
 
@@ -56,35 +57,31 @@ class Reach:
         used = [key for key in RECIPE_KEYS if key.partition(".")[0] not in unused]
         return {prefix + key: key for prefix in ("", f"{self.method.name.lower()}.") for key in used}
 
-    def targets(self, fixed: Mapping[str, JsonValue]) -> dict[str, str]:
-        """Every key that reaches the method, and the setting that it ends at."""
-        own = {key: f"method.{name}" for key, name in self.fields.items()}
-        return self.recipe_keys(stages_of(self._method(fixed))) | own
-
-    def apply(self, recipe: Recipe, *layers: Mapping[str, JsonValue]) -> tuple[Method, Recipe]:
-        """Later layers win, and within a layer a key that names the method wins over a general one."""
+    def ordered(self, layers: Layers) -> list[tuple[str, JsonValue]]:
+        """The last item wins: later layers, and within a layer the keys that name the method."""
         own = f"{self.method.name.lower()}."
-        items = [
+        return [
             item for layer in layers for item in sorted(layer.items(), key=lambda i: i[0].startswith(own))
         ]
+
+    def targets(self, *layers: Mapping[str, JsonValue]) -> dict[str, str]:
+        """Every key that reaches the method, and the setting that it ends at. A schedule has one length."""
+        recipe = self.recipe_keys(stages_of(self._method(layers))).items()
+        own = {key: f"method.{name}" for key, name in self.fields.items()}
+        return {key: setting.replace(".epochs", ".steps") for key, setting in recipe} | own
+
+    def apply(self, recipe: Recipe, *layers: Mapping[str, JsonValue]) -> tuple[Method, Recipe]:
         for layer in layers:
             _refuse_two_lengths(layer)
         values = recipe.model_dump(mode="json")
-        for key, value in items:
-            if (setting := key.removeprefix(own)) in RECIPE_KEYS:
+        for key, value in self.ordered(layers):
+            if (setting := key.removeprefix(f"{self.method.name.lower()}.")) in RECIPE_KEYS:
                 _assign(values, setting, value)
-        settings = {self.fields[key]: value for key, value in items if key in self.fields}
-        method = validated(self.method.kind, settings, f"a setting of {self.method.name}")
-        return method, validated(Recipe, values, "a setting of the recipe")
+        return self._method(layers), validated(Recipe, values, "a setting of the recipe")
 
-    def _method(self, fixed: Mapping[str, JsonValue]) -> Method:
-        settings = {self.fields[key]: value for key, value in fixed.items() if key in self.fields}
+    def _method(self, layers: Layers) -> Method:
+        settings = {self.fields[key]: value for key, value in self.ordered(layers) if key in self.fields}
         return validated(self.method.kind, settings, f"a setting of {self.method.name}")
-
-
-def with_settings(recipe: Recipe, settings: Mapping[str, JsonValue]) -> Recipe:
-    """The recipe with the keys among `settings` that are its own."""
-    return Reach(find_method("ce")).apply(recipe, {k: v for k, v in settings.items() if k in RECIPE_KEYS})[1]
 
 
 def check_keys(keys: Iterable[str], methods: Iterable[NamedMethod]) -> None:

@@ -146,9 +146,7 @@ class _Worker:
             return "stopped", ""
         reason = reply.get("reason") or _explain_exit(status)
         if not reply.get("inherited"):
-            self._save(
-                Failure(key=job.key, reason=reason, traceback=reply.get("traceback", ""), log=self.log)
-            )
+            self._save(Failure.model_validate(reply | {"key": job.key, "reason": reason, "log": self.log}))
         self.store.progress_path(job.key).unlink(missing_ok=True)
         return "failed", reason
 

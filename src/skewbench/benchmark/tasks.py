@@ -1,6 +1,6 @@
 """A grid's `[[task]]` tables, opened against the data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -8,15 +8,12 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from skewbench.benchmark.grid import GridTask
-from skewbench.benchmark.overrides import RECIPE_KEYS, with_settings
 from skewbench.benchmark.recipes import Recipe, find_recipe
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.files import Folders
 from skewbench.core.jobs import DataSource, SplitSpec
 from skewbench.core.manifest import Task
 from skewbench.datasets import DATASETS, Dataset, open_dataset
-
-Layers = tuple[Mapping[str, JsonValue], ...]
 
 
 @dataclass(frozen=True)
@@ -25,8 +22,6 @@ class OpenTask:
     dataset: Dataset
     source: DataSource
     recipe: Recipe
-    layers: Layers
-    """The fixed settings: the grid's, the task's, the command line's."""
     held_outs: tuple[tuple[str, ...], ...]
 
     def split_spec(self, held_out: tuple[str, ...], seed: int) -> SplitSpec:
@@ -35,22 +30,19 @@ class OpenTask:
 
 
 def open_tasks(
-    task: GridTask, layers: Layers, folder: Path, folders: Folders, download: bool
+    task: GridTask, settings: dict[str, JsonValue], folder: Path, folders: Folders, download: bool
 ) -> Iterator[OpenTask]:
-    """One for each imbalance. `folder` is the grid file's."""
+    """One for each imbalance. `settings` are the recipe's that the grid changes; `folder` is the file's."""
     if (task.dataset == "folder") != (task.path is not None):
         raise InputError('a task has a `path` if and only if its dataset is "folder"')
-    path = (folder / Path(task.path.replace("\\", "/")).expanduser()).resolve() if task.path else None
+    path = (folder / Path(task.path.replace("\\", "/")).expanduser()).absolute() if task.path else None
     dataset = open_dataset(
         task.dataset, folders, path=path, accept_nonstandard=task.accept_nonstandard, download=download
     )
     source = DataSource(
         dataset=task.dataset, path=path and str(path), fingerprint=dataset.fingerprint, folders=folders
     )
-    recipe = changed = find_recipe(task.recipe, task.dataset)
-    for layer in layers:
-        changed = with_settings(changed, layer)
-    targets = _targets(task, dataset)
+    recipe, targets = find_recipe(task.recipe, task.dataset), _targets(task, dataset)
     for imbalance in task.imbalance or (dataset.default_imbalance,):
         label = task.label or (path.stem if path else task.dataset)
         if imbalance is not None and not (task.label and len(task.imbalance or ()) < 2):
@@ -59,16 +51,16 @@ def open_tasks(
             label=label,
             dataset=task.dataset,
             recipe=task.recipe,
-            backbone=changed.network.backbone,
+            backbone=str(settings.get("network.backbone", recipe.network.backbone)),
             imbalance=imbalance,
             split_seed=task.split_seed,
             domains=dataset.domains,
             targets=targets,
-            overrides={key: value for layer in layers for key, value in layer.items() if key in RECIPE_KEYS},
+            overrides=settings,
             deviation=dataset.deviation,
             toy=DATASETS[task.dataset].toy,
         )
-        yield OpenTask(summary, dataset, source, recipe, layers, _held_outs(task, dataset.domains, targets))
+        yield OpenTask(summary, dataset, source, recipe, _held_outs(task, dataset.domains, targets))
 
 
 def _targets(task: GridTask, dataset: Dataset) -> tuple[str, ...]:

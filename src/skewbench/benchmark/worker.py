@@ -53,7 +53,8 @@ def main(store: Store, slot: int, workers: int) -> None:
             answer(outcome="stopped")
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-            answer(outcome="failed", reason=reason, traceback=traceback.format_exc())
+            diverged = isinstance(error, FloatingPointError)
+            answer(outcome="failed", reason=reason, traceback=traceback.format_exc(), diverged=diverged)
 
 
 def _work(job: StageJob, store: Store, monitor: Monitor, slot: int, workers: int) -> dict[str, object]:

@@ -29,6 +29,10 @@ class Folders(Settings):
         return cls(data=Path(data).expanduser().resolve(), cache=Path(cache).expanduser().resolve())
 
 
+def offline() -> bool:
+    return os.environ.get("SKEWBENCH_OFFLINE", "") not in ("", "0")
+
+
 @contextmanager
 def publishing(path: Path) -> Iterator[BinaryIO]:
     """A file to write that takes `path`'s place only once it is whole and on disk."""

@@ -41,6 +41,8 @@ class StageJob(Stored):
     """Those that its steps pass through the network: a measure of its cost."""
     method: str
     """A registry name, `/absolute/file.py:Name` or `module:Name`."""
+    method_root: str | None = None
+    """The folder that a `module:Name` is imported from; a worker's path may lack it."""
     method_settings: dict[str, JsonValue]
     recipe: dict[str, JsonValue]
     data: DataSource

@@ -19,7 +19,7 @@ class Claim(Settings):
     baseline: str
     task: str | None = None
     """A task's label or its dataset. A grid file may leave it out to mean every task."""
-    metric: Group | Literal["worst"] = "all"
+    metric: Literal[Group, "worst"] = "all"
     """On a domain task, a group is averaged over the held-out domains; `worst` is the lowest domain."""
     expect: Literal["higher", "lower", "not-higher"] = "higher"
     selection: Selection | None = None

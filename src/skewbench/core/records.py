@@ -22,6 +22,8 @@ class SplitSummary(Stored):
     """Training images per class, summed over the source domains."""
     deviation: str | None = None
     """How this copy of the data differs from the standard one."""
+    edition: str | None = None
+    """Which one, where a dataset has several standard forms."""
 
 
 class Part(Stored):
@@ -90,6 +92,8 @@ class Failure(Stored):
     reason: str
     """One line."""
     traceback: str = ""
+    diverged: bool = False
+    """The settings gave NaN, so a search has its answer for this draw."""
     log: str | None = None
 
 

@@ -88,5 +88,6 @@ class Dataset:
             classes=self.classes,
             train_counts=tuple(self._index.catalogue.counts(roles["train"]).tolist()),
             deviation=self.deviation,
+            edition=self._index.edition,
         )
         return Split(roles, summary, hashes)

@@ -1,14 +1,13 @@
 """One public file: fetched with progress, checked, and published only when whole."""
 
 import hashlib
-import os
 import urllib.request
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 from typing import BinaryIO
 
-from skewbench.core.files import publishing
+from skewbench.core.files import offline, publishing
 from skewbench.datasets.messages import progress
 
 TIMEOUT_SECONDS = 15
@@ -30,7 +29,7 @@ class Download:
         return self.url.rpartition("/")[2]
 
     def save(self, path: Path) -> None:
-        if os.environ.get("SKEWBENCH_OFFLINE", "0") not in ("", "0"):
+        if offline():
             raise FetchError(f"{self.url}: not tried, because SKEWBENCH_OFFLINE is set")
         with publishing(path) as file:
             self._receive(file)

@@ -19,19 +19,19 @@ _loaded_as: dict[Path, str] = {}
 """The hash that each source file had when this process imported it."""
 
 
-def load_external(reference: str, folder: Path) -> tuple[str, type[Method], tuple[Path, ...], str]:
-    """The absolute reference, the class, its source files and their hash."""
+def load_external(reference: str, folder: Path) -> tuple[str, type[Method], Path, str]:
+    """The absolute reference, the class, the folder that it is imported from, and the hash of its files."""
     where, _, name = (part.strip() for part in reference.rpartition(":"))
     try:
         if where.endswith(".py"):
             file = (folder / Path(where.replace("\\", "/")).expanduser()).resolve()
             if not file.is_file():
                 raise InputError(f"method {reference}: there is no file {file}")
-            where, sources = str(file), _local_imports(file.parent, file)
+            where, root, sources = str(file), file.parent, _local_imports(file.parent, file)
             _forget_edited(sources)
             module = _import_file(file)
         else:
-            sources = _module_sources(where)
+            root, sources = _module_sources(where)
             _forget_edited(sources)
             module = importlib.import_module(where)
     except InputError:
@@ -47,7 +47,7 @@ def load_external(reference: str, folder: Path) -> tuple[str, type[Method], tupl
         raise InputError(f"{where} defines no subclass of skewbench.methods.Method")
     if name not in methods:
         raise InputError(f"{where}: {unknown('method class', name, methods)}")
-    return f"{where}:{name}", methods[name], sources, digest(sorted(_loaded_as[file] for file in sources))
+    return f"{where}:{name}", methods[name], root, digest(sorted(_loaded_as[file] for file in sources))
 
 
 def describe_user_error(error: Exception) -> str:
@@ -60,7 +60,7 @@ def describe_user_error(error: Exception) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
-def _module_sources(module: str) -> tuple[Path, ...]:
+def _module_sources(module: str) -> tuple[Path, tuple[Path, ...]]:
     spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:
         raise InputError(f"there is no module {module!r} on Python's path; for a file, write {module}.py")
@@ -69,8 +69,8 @@ def _module_sources(module: str) -> tuple[Path, ...]:
     package = module.partition(".")[0]
     # Among installed packages, following imports would hash torch too.
     if root.name.endswith("-packages"):
-        return tuple(sorted({file, *(root / package).rglob("*.py")}))
-    return _local_imports(root, module)
+        return root, tuple(sorted({file, *(root / package).rglob("*.py")}))
+    return root, _local_imports(root, module)
 
 
 def _local_imports(root: Path, module: str | Path) -> tuple[Path, ...]:

@@ -39,16 +39,16 @@ class NamedMethod:
     reference: str
     """What finds it again from any folder."""
     kind: type[Method]
-    sources: tuple[Path, ...] = ()
-    """The files of a user's own method."""
+    root: str | None = None
+    """The folder that a user's own method is imported from."""
     source_hash: str | None = None
 
 
 def find_method(reference: str, folder: Path = Path()) -> NamedMethod:
     """A registry name, `file.py:Name` with the file relative to `folder`, or `module:Name`."""
     if ":" in reference:
-        absolute, kind, sources, source_hash = load_external(reference, folder)
-        return NamedMethod(absolute.rpartition(":")[2], absolute, kind, sources, source_hash)
+        absolute, kind, root, source_hash = load_external(reference, folder)
+        return NamedMethod(absolute.rpartition(":")[2], absolute, kind, str(root), source_hash)
     name = reference.lower()
     if name not in METHODS:
         raise unknown("method", reference, METHODS)

@@ -79,6 +79,13 @@ def _facts(results: TaskResults, rule: Selection | None) -> Iterable[str]:
         yield "The rows were trained on different copies of the data."
     for deviation in sorted(results.deviations):
         yield f"Non-standard copy of the data: {deviation.rstrip('.')}."
+    for edition in sorted(results.editions):
+        yield f"Edition of the data: {edition}."
+    # Counts are rounded down and a class cannot grow, so the ratio can miss what the task asked for.
+    if task.imbalance and (
+        ratios := [r for r in results.imbalances if not 2 / 3 < r / task.imbalance < 3 / 2]
+    ):
+        yield f"The largest class is in fact up to {max(ratios):.0f} times the smallest."
     if results.uneven_test:
         yield "The test classes differ in size; accuracy is the mean over classes."
     if 0 < len(task.targets) < len(task.domains):

@@ -48,6 +48,7 @@ class _Reader:
         self.store = store
         self.grid = grid
         self.failures = store.names("failures")
+        self.diverged: set[str] = set()
 
     def add_rows(self, results: TaskResults, manifest: Manifest, task: Task) -> None:
         by_row: dict[tuple[str, str, str], list[Run]] = defaultdict(list)
@@ -99,12 +100,19 @@ class _Reader:
         if record := self._stage(run.key):
             if not source:
                 results.fingerprints.add(record.split.fingerprint)
+            if record.split.edition:
+                results.editions.add(record.split.edition)
+            counts = [count for count in record.split.train_counts if count]
+            if counts and results.task.imbalance:
+                results.imbalances.add(max(counts) / min(counts))
             if record.split.deviation:
                 results.deviations.add(record.split.deviation)
             return record
         # A failure that a later attempt made good explains nothing.
         keys = [key for key in run.stages if key in self.failures and key not in self.grid.stages]
         failure = next(filter(None, map(self.store.failure, keys)), None)
+        if failure and failure.diverged:
+            self.diverged.add(run.key)
         gap: Gap = "failed" if failure else "missing"
         self.grid.unfinished.append(Unfinished(run, gap, failure.reason if failure else ""))
         return gap
@@ -133,13 +141,17 @@ class _Reader:
                 per_class = {**record.per_class, "accuracy": accuracies, "size": sizes}
         if not target and len(set(part.total or ())) > 1:
             results.uneven_test = True
+        # A draw that diverged was tried and lost: it does not make the search partial.
+        diverged = [slot for slot, run in runs.items() if run.key in self.diverged]
+        pairs = rule == "leave-one-out"
+        lost = {draw for held, draw in diverged if held == _held_out(target) or (pairs and target in held)}
         return Result(
             run=runs[_held_out(target), choice.draw],
             step=choice.evaluation.step,
             accuracy=accuracy,
             validation=choice.validation,
             # Without validation data the first draw is taken, and the others had no chance.
-            draws=1 if choice.validation is None else len(choices),
+            draws=1 if choice.validation is None else len(choices) + len(lost),
             split=record.split.hash,
             per_class={name: np.array(values, np.float32) for name, values in per_class.items()},
         )

@@ -103,6 +103,9 @@ class TaskResults:
     """The imported tasks whose rows stand here, by the import's name."""
     deviations: set[str] = field(default_factory=set)
     fingerprints: set[str] = field(default_factory=set)
+    editions: set[str] = field(default_factory=set)
+    imbalances: set[float] = field(default_factory=set)
+    """The largest class over the smallest, in each training set."""
     uneven_test: bool = False
     """A long-tail task whose test classes differ in size."""
 

@@ -119,7 +119,9 @@ PUBLISHED = (
 def published_for(results: TaskResults, row: Row) -> list[Published]:
     task = results.task
     changed = {*task.overrides, *row.overrides, *row.variant} - HARMLESS_SETTINGS
-    if changed or results.deviations or task.split_seed or row.source:
+    # Only DomainBed's numbers come from a search.
+    searched = row.draws > 1 and task.recipe != "domainbed"
+    if changed or searched or results.deviations or task.split_seed or row.source:
         return []
     backbone = (row.overrides | row.variant).get("network.backbone", task.backbone)
     return [

@@ -16,7 +16,7 @@ from skewbench.benchmark.monitor import Monitor
 from skewbench.core.records import Evaluation, Part, Score
 
 
-class DivergedError(ArithmeticError):
+class DivergedError(FloatingPointError):
     """Training produced NaN or infinity."""
 
 

@@ -1,6 +1,7 @@
 """From a job to its weights and record."""
 
 import logging
+import sys
 import time
 from typing import Any
 
@@ -39,7 +40,11 @@ class CodeChangedError(Exception):
 
 def execute(job: StageJob, store: Store, machine: Machine, monitor: Monitor) -> None:
     """Raises `Stopped`, with a checkpoint saved, if the monitor says so."""
-    StageRun(job, store, machine, monitor).finish()
+    torch.set_flush_denormal(True)  # Well-fitted samples have denormal gradients, which slow some CPUs.
+    try:
+        StageRun(job, store, machine, monitor).finish()
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class StageRun:
@@ -171,6 +176,8 @@ class StageRun:
 
 
 def _rebuild_setup(job: StageJob) -> Setup:
+    if job.method_root and job.method_root not in sys.path:
+        sys.path.append(job.method_root)
     named = find_method(job.method)
     setup = Setup(
         named, validated(named.kind, job.method_settings, named.name), Recipe.model_validate(job.recipe)

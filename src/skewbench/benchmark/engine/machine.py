@@ -57,7 +57,6 @@ class Machine:
 def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
     """Workers take the GPUs in turn. The thread count is fixed, since results depend on it."""
     torch.set_num_threads(int(os.environ.get("SKEWBENCH_THREADS", 1)))
-    torch.set_flush_denormal(True)  # Well-fitted samples have gradients so small that a CPU crawls on them.
     loaders = ThreadPoolExecutor(max(1, min(16, available_cores() // workers)), "loader")
     if not torch.cuda.is_available():
         return Machine(torch.device("cpu"), workers, loaders)
