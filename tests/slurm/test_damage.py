@@ -26,9 +26,10 @@ def test_a_cancel_during_a_checkpoint_holds_and_spares_other_jobs(cluster, new_u
     user.crawl_from(0)
     user.launch()
     workers = user.await_training(2)
-    neighbour = new_user(cluster, "neighbour", grid_text(seeds=[7]), "[sbatch]\nhold = true")
+    neighbour = new_user(cluster, "neighbour", grid_text(seeds=[0, 7]), "[sbatch]\nhold = true")
     neighbour.store = user.store
-    neighbour.launch()
+    assert "submitted 1 training job" in neighbour.launch(), "seed 0 is the other grid's to train"
+    assert min(job for job, _ in workers) in neighbour.history()[1][0]["Dependency"]
     others = neighbour.queue()
 
     # After this warning the job means to requeue itself, which would bring it back from a cancel.

@@ -146,15 +146,20 @@ def test_an_outside_requeue_or_cancel_a_dead_node_and_kill_9(cluster, new_user, 
     assert user.steps().total() <= user.planned_steps() + len(victims) + 1
 
 
-@pytest.mark.parametrize(("switch", "jobs", "requeues"), [("kill-job", 5, 0), ("warn-job", 1, 5)])
-def test_a_run_that_keeps_dying_without_progress_is_given_up(cluster, new_user, switch, jobs, requeues):
-    user = new_user(cluster, "doomed", grid_text(seeds=[0]))
+@pytest.mark.parametrize(
+    ("switch", "seeds", "jobs", "requeues"),
+    [("kill-job", [0, 1], 3 + 2 * 2, 0), ("warn-job", [0], 1, 5)],
+    ids=["resubmitted together, then alone", "requeued"],
+)
+def test_runs_that_keep_dying_without_progress_are_given_up(cluster, new_user, switch, seeds, jobs, requeues):
+    user = new_user(cluster, "doomed", grid_text(seeds=seeds), "runs_per_job = 2")
     user.switch(switch)
 
     output = user.launch("--wait", code=1)
 
-    [run] = user.status()["runs"]
-    assert run["state"] == "failed" and "5 times in a row without saving any progress" in run["reason"]
-    assert Path(run["log"]).is_file() and run["log"] in output
+    assert user.states() == {"failed": len(seeds)}
+    for run in user.status()["runs"]:
+        assert "5 times in a row without saving any progress" in run["reason"]
+        assert Path(run["log"]).is_file() and run["log"] in output
     assert len(user.history()[0]) == jobs
     assert user.logs().count("asking to be requeued") == requeues

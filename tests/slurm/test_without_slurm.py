@@ -57,7 +57,7 @@ def test_status_follows_a_local_run(laptop):
     assert "no job is in the queue" in user.type("cancel")
 
     user.grid.write_text(grid_text(seeds=[0]) + '[sweep]\n"main.lr" = [0.1, 1e30]')
-    user.type("run", user.grid, "--jobs", 1, code=1)
+    user.run("--jobs", 1, code=1)
     assert user.states() == {"done": 1, "failed": 1}
     assert "NaN" in user.type("status")
 
