@@ -75,7 +75,7 @@ def launched(tmp_path, monkeypatch):
     manifest = store.add_manifest(Manifest(name="g", definition="", tasks=(), runs=runs))
     ledger, names = Ledger(store), [new_job_name("g") for _ in runs]
     site = Site(profile=Profile(), largest_array=9, python="python", code="code")
-    ledger.add_launch("g", Launch(site=site, finals=[run.key for run in runs], stages=()))
+    ledger.add_launch("g", Launch(site=site, definition="d", finals=[run.key for run in runs], stages=()))
     for name, run in zip(names, runs, strict=True):
         ledger.add_submission(name, "g", [run.stages])
     monkeypatch.setenv("PATH", str(tmp_path))

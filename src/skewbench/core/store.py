@@ -50,13 +50,13 @@ class Store:
         return self.root / "reports" / grid
 
     def record(self, key: str) -> Record | None:
-        return _read(self.record_path(key), Record)
+        return read_stored(self.record_path(key), Record)
 
     def failure(self, key: str) -> Failure | None:
-        return _read(self.failure_path(key), Failure)
+        return read_stored(self.failure_path(key), Failure)
 
     def progress(self, key: str) -> Progress | None:
-        return _read(self.progress_path(key), Progress)
+        return read_stored(self.progress_path(key), Progress)
 
     def save(self, value: Record | Failure | Progress) -> None:
         paths = {Record: self.record_path, Failure: self.failure_path, Progress: self.progress_path}
@@ -78,7 +78,7 @@ class Store:
             if name not in names:
                 raise InputError(f"in {self.root}: {unknown('grid', name, names)}")
             names = [name]
-        manifests = {name: _read(self.manifest_path(name), Manifest) for name in names}
+        manifests = {name: read_stored(self.manifest_path(name), Manifest) for name in names}
         if damaged := [name for name, manifest in manifests.items() if manifest is None]:
             raise InputError(f"{self.manifest_path(damaged[0])} is damaged; run the grid again to rewrite it")
         return [manifest for manifest in manifests.values() if manifest]
@@ -86,7 +86,7 @@ class Store:
     def add_manifest(self, manifest: Manifest) -> Manifest:
         path = self.manifest_path(manifest.name)
         with self.lease(f"grid-{manifest.name}", wait=True):
-            merged = manifest.after(_read(path, Manifest))
+            merged = manifest.after(read_stored(path, Manifest))
             publish(path, merged.model_dump_json() + "\n")
         return merged
 
@@ -108,7 +108,7 @@ def lease(path: Path, *, wait: bool = False) -> Iterator[bool]:
         yield held
 
 
-def _read(path: Path, model: type[StoredT]) -> StoredT | None:
+def read_stored(path: Path, model: type[StoredT]) -> StoredT | None:
     """None for a file that is missing or damaged, so that its work is done again."""
     try:
         return model.model_validate_json(path.read_bytes())

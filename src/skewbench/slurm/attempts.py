@@ -7,7 +7,7 @@ from pathlib import Path
 from skewbench.core.files import publish
 from skewbench.core.records import Failure, Stored
 from skewbench.core.settings import digest
-from skewbench.core.store import Store, _read
+from skewbench.core.store import Store, read_stored
 from skewbench.slurm.ledger import Ledger
 
 MOST_FRUITLESS_STARTS = 5
@@ -35,7 +35,7 @@ class Attempts:
         self._saved = cache(partial(_saved, ledger.store))
 
     def last(self, key: str) -> Attempt | None:
-        return _read(self._path(key), Attempt)
+        return read_stored(self._path(key), Attempt)
 
     def fruitless(self, key: str) -> int:
         """The number of starts in a row that saved nothing, for a stage that no job is working on."""

@@ -122,7 +122,9 @@ def _launch(plan: "Plan", store: Store, profile: Profile) -> str | None:
         return None
     site = _site(profile, ledger.keep_code(), scheduler.largest_array())
     finals = tuple(dict.fromkeys(run.key for run in plan.manifest.runs))
-    launch = Launch(site=site, finals=finals, stages=tuple(plan.jobs.values()))
+    launch = Launch(
+        site=site, definition=plan.manifest.definition, finals=finals, stages=tuple(plan.jobs.values())
+    )
     queued = sum(job.trains and job.grid == grid for job in feeder.jobs)
 
     # The report job goes first, so that it has its place under a submit limit.
@@ -160,7 +162,7 @@ def _supersede(ledger: Ledger, feeder: Feeder, launch: Launch) -> list[Launch]:
     goes_on = is_alive and not ledger.cancelled_path(feeder.grid).exists()
     kept = []
     for path, earlier in ledger.launches(feeder.grid).items():
-        if goes_on and not set(earlier.finals) <= set(launch.finals):
+        if goes_on and earlier.definition == launch.definition and set(earlier.finals) - set(launch.finals):
             kept.append(earlier)
         else:
             path.unlink()

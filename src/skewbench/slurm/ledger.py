@@ -23,7 +23,7 @@ from pathlib import Path
 from skewbench.core.files import publish
 from skewbench.core.jobs import StageJob
 from skewbench.core.records import Stored
-from skewbench.core.store import Store, _read
+from skewbench.core.store import Store, read_stored
 from skewbench.slurm.profile import Profile
 from skewbench.slurm.scheduler import QueuedJob
 
@@ -43,6 +43,8 @@ class Site(Stored):
 
 class Launch(Stored):
     site: Site
+    definition: str
+    """The manifest's."""
     finals: tuple[str, ...]
     stages: tuple[StageJob, ...]
     """Parents first."""
@@ -110,7 +112,7 @@ class Ledger:
     def launches(self, grid: str) -> dict[Path, Launch]:
         """Newest first."""
         paths = sorted((self.root / "grids" / grid).glob("*.launch"), reverse=True)
-        return {path: launch for path in paths if (launch := _read(path, Launch))}
+        return {path: launch for path in paths if (launch := read_stored(path, Launch))}
 
     def add_launch(self, grid: str, launch: Launch) -> Path:
         path = self.root / "grids" / grid / f"{time.time_ns()}.launch"
@@ -128,7 +130,7 @@ class Ledger:
         publish(self.job_folder(name) / "submission.json", submission.model_dump_json())
 
     def submission(self, name: str) -> Submission | None:
-        return _read(self.job_folder(name) / "submission.json", Submission)
+        return read_stored(self.job_folder(name) / "submission.json", Submission)
 
     def submissions(self) -> Iterator[tuple[str, Submission]]:
         for folder in (self.root / "jobs").glob("*"):
@@ -146,7 +148,7 @@ class Ledger:
         ]
 
     def usage(self, name: str, index: int) -> Usage:
-        return _read(self.job_folder(name) / f"{index}.usage", Usage) or Usage()
+        return read_stored(self.job_folder(name) / f"{index}.usage", Usage) or Usage()
 
     def save_usage(self, name: str, index: int, usage: Usage) -> None:
         publish(self.job_folder(name) / f"{index}.usage", usage.model_dump_json())
