@@ -15,7 +15,7 @@ quickstart: install
 	$(BIN)/skewbench run quickstart
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check
