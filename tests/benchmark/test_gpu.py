@@ -51,7 +51,9 @@ def test_every_method_learns_in_a_graph_in_bfloat16(tmp_path, task):
     ],
     ids=["sgd", "adam-neck-swad", "streamed", "autoaugment"],
 )
-def test_replaying_and_resuming_equal_eager_training(tmp_path, monkeypatch, settings):
+@pytest.mark.parametrize("experimental", "01")
+def test_replaying_and_resuming_equal_eager_training(tmp_path, monkeypatch, settings, experimental):
+    monkeypatch.setenv("SKEWBENCH_EXPERIMENTAL", experimental)
     plan = plan_of(write_grid(tmp_path, ["dro-learned", "pcl"], DOMAINS), overrides=EXACT | settings)
     graphed, resumed, eager = (Store(tmp_path / name) for name in ("graphed", "resumed", "eager"))
     train(plan, graphed)

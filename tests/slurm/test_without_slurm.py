@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from skewbench.core.errors import InputError
 from skewbench.core.manifest import Manifest, Run
 from skewbench.core.store import Store
 from skewbench.slurm import launch, scheduler
+from skewbench.slurm.launch import _supersede
 from skewbench.slurm.ledger import Launch, Ledger, Site, new_job_name
 from skewbench.slurm.profile import Profile
 from skewbench.slurm.status import grid_statuses
@@ -111,3 +113,13 @@ def test_a_reused_job_id_is_not_taken_for_the_grids_own(launched):
 def test_a_store_that_jobs_could_not_use_is_refused(tmp_path, text):
     with pytest.raises(InputError, match="choose another --out"):
         launch.check(Store.at(tmp_path / f"a{text}b"), Profile())
+
+
+@pytest.mark.parametrize(("definition", "goes_on"), [("first", True), ("edited", False)])
+def test_other_seeds_add_to_a_live_launch_but_an_edited_grid_replaces_it(tmp_path, definition, goes_on):
+    ledger, site = Ledger(Store.at(tmp_path)), Site(profile=Profile(), largest_array=9, python="p", code="c")
+    earlier = Launch(site=site, definition="first", finals=["seed 0"], stages=())
+    ledger.add_launch("g", earlier)
+    feeder = SimpleNamespace(grid="g", jobs=[SimpleNamespace(grid="g")])
+    kept = _supersede(ledger, feeder, Launch(site=site, definition=definition, finals=["seed 1"], stages=()))
+    assert kept == list(ledger.launches("g").values()) == [earlier] * goes_on

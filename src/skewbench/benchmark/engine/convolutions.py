@@ -1,5 +1,6 @@
 """Two convolutions that compute what the plain ones do, in less time."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -9,6 +10,11 @@ import torch
 from torch import Tensor, nn
 
 
+def opted_in() -> bool:
+    """Neither has run on a GPU yet, so neither is the default there."""
+    return os.environ.get("SKEWBENCH_EXPERIMENTAL") == "1"
+
+
 def _convolve(layer: nn.Conv2d, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return nn.functional.conv2d(x, kernel, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
 
@@ -16,7 +22,7 @@ def _convolve(layer: nn.Conv2d, x: Tensor, kernel: Tensor, bias: Tensor | None) 
 class FrozenNormConvolution(nn.Module):
     """A convolution and a BatchNorm with fixed statistics, as one convolution. All their parameters train.
 
-    Scaling the kernel instead of the activations saves half of a ResNet-50's step on a GPU.
+    It scales the kernel instead of the activations, which take half of a ResNet-50's step on a GPU.
     """
 
     def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
@@ -25,6 +31,9 @@ class FrozenNormConvolution(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         norm = self.norm
+        if x.is_cuda and not opted_in():
+            normalised: Tensor = norm(self.convolution(x))
+            return normalised
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         kernel = self.convolution.weight * scale.view(-1, 1, 1, 1)
@@ -95,7 +104,7 @@ def overlapping(network: nn.Module, side: SideWork) -> Iterator[None]:
     """Around one forward and backward pass; at its end the gradients are ready."""
     layers = [layer for layer in network.modules() if isinstance(layer, OverlappingConvolution)]
     for layer in layers:
-        layer.side = side
+        layer.side = side if opted_in() else None
     try:
         yield
     finally:
