@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,11 @@ class Digits(Declaration):
     """One domain for each, in degrees anticlockwise."""
 
     def index(self, request: Request) -> Index:
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        grey = digits.images.astype(np.int64) * 255 // 16
-        by_class = [np.flatnonzero(digits.target == label) for label in range(10)]
+        # The file behind `load_digits`, since importing scikit-learn takes two seconds.
+        table = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+        rows = np.loadtxt(str(table), np.int64, delimiter=",")
+        grey = rows[:, :-1].reshape(-1, 8, 8) * 255 // 16
+        by_class = [np.flatnonzero(rows[:, -1] == label) for label in range(10)]
         entries = []
         for number, angle in enumerate(self.angles):
             for label, members in enumerate(by_class):
