@@ -26,7 +26,7 @@ def test_a_grid_plans_as_its_header_says_and_keeps_its_keys(name, monkeypatch):
     plan = plan_of(name)
     header = f"# Size: {len(plan.manifest.runs):,} runs, {len(plan.jobs):,} stages.\n# Cost: "
     assert shipped("benchmark")[name].read_text().startswith(header)
-    assert plan.manifest.claims or name.endswith("tuning")
+    assert plan.manifest.claims
     assert digest(sorted(plan.jobs)) == PINNED[name], "users' finished runs would be trained again"
 
 
