@@ -1,15 +1,20 @@
-"""How indexing grows with the number of images: `python perf/index_scale.py [SIZE ...]`.
+"""How indexing grows with the number of images: `python perf/index_scale.py [SMALL LARGE]`.
 
-Each figure comes from a process of its own. The images are 8×8, so that the time is the index's own.
+Each measurement has a process of its own. The images are 8×8, so that the time is the index's own. The
+small size is measured again and again while the large one runs, so that both meet the same load.
+Point TMPDIR at a RAM disk with 3 GB free, or only the small set may stay in the page cache.
 """
 
 import multiprocessing
 import resource
+import shutil
+import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from skewbench.core.files import Folders
 from skewbench.core.jobs import DataSource, SplitSpec
@@ -20,6 +25,7 @@ IMAGES_READ_BY_JOB = 20_000
 
 
 def generate(root: Path, size: int) -> None:
+    root.mkdir()
     with (root / "manifest.csv").open("w") as manifest:
         manifest.write("path,label,domain\n")
         for number in range(size):
@@ -31,42 +37,63 @@ def generate(root: Path, size: int) -> None:
             manifest.write(f"{name},{label},{domain}\n")
 
 
-def measure(path: Path, folders: Folders, fingerprint: str | None) -> tuple[str, float, float, float]:
-    """A launch or, given a fingerprint, a job: the fingerprint, seconds, CPU seconds and peak MB."""
-    start, cpu_start = time.perf_counter(), time.process_time()
-    if fingerprint is None:
-        dataset = open_dataset("folder", folders, path=path)
-    else:
+class Cost(NamedTuple):
+    fingerprint: str
+    cpu_seconds: float
+    peak_mb: float
+
+
+def measure(path: Path, cache: Path, step: str, fingerprint: str) -> Cost:
+    folders = Folders(data=path, cache=cache)
+    start = time.process_time()
+    if step == "job":
         source = DataSource(dataset="folder", path=str(path), fingerprint=fingerprint, folders=folders)
         dataset = reopen_dataset(source)
+    else:
+        dataset = open_dataset("folder", folders, path=path)
     split = dataset.split(SplitSpec(held_out=dataset.domains[:1]))
-    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
-    if fingerprint is not None:
+    cpu_seconds = time.process_time() - start
+    if step == "job":
         for index in split.roles["train"][:IMAGES_READ_BY_JOB].tolist():
             dataset.read(index)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return dataset.fingerprint, seconds, cpu_seconds, peak
+    return Cost(dataset.fingerprint, cpu_seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def main(sizes: list[int]) -> None:
-    print("| Images | Layout | Step | Seconds | CPU seconds | Peak MB |\n|---:|---|---|---:|---:|---:|")
-    for size in sizes:
-        with tempfile.TemporaryDirectory() as scratch:
-            root = Path(scratch) / "images"
-            root.mkdir()
-            generate(root, size)
-            folders = Folders(data=root, cache=Path(scratch) / "cache")
-            for layout, path in (("folders", root), ("manifest", root / "manifest.csv")):
-                fingerprint = None
-                for step in ("first launch", "next launch", "job"):
-                    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                        task = pool.submit(measure, path, folders, fingerprint if step == "job" else None)
-                        fingerprint, seconds, cpu, peak = task.result()
-                    print(
-                        f"| {size:,} | {layout} | {step} | {seconds:.2f} | {cpu:.2f} | {peak:.0f} |",
-                        flush=True,
-                    )
+def compare(scratch: Path, layout: str, name: str) -> None:
+    fingerprints = {"small": "", "large": ""}
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+
+        def start(size: str, step: str) -> Future[Cost]:
+            cache = scratch / f"{size}-cache"
+            if step == "first launch":
+                shutil.rmtree(cache, ignore_errors=True)
+            return pool.submit(measure, scratch / size / name, cache, step, fingerprints[size])
+
+        for step in ("first launch", "next launch", "job"):
+            running = start("large", step)
+            smalls = [start("small", step).result()]
+            while not running.done():
+                smalls.append(start("small", step).result())
+            large = running.result()
+            fingerprints.update(small=smalls[0].fingerprint, large=large.fingerprint)
+            small_seconds = statistics.mean(cost.cpu_seconds for cost in smalls)
+            print(
+                f"| {layout} | {step} | {small_seconds:.2f} | {large.cpu_seconds:.2f} "
+                f"| {large.cpu_seconds / small_seconds:.1f} "
+                f"| {smalls[0].peak_mb:.0f} | {large.peak_mb:.0f} |",
+                flush=True,
+            )
+
+
+def main(small: int = 50_000, large: int = 500_000) -> None:
+    print(f"| Layout | Step | CPU s, {small:,} | CPU s, {large:,} | Ratio | MB, {small:,} | MB, {large:,} |")
+    print("|---|---|---:|---:|---:|---:|---:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        generate(Path(scratch, "small"), small)
+        generate(Path(scratch, "large"), large)
+        compare(Path(scratch), "folders", "")
+        compare(Path(scratch), "manifest", "manifest.csv")
 
 
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [50_000, 500_000])
+    main(*map(int, sys.argv[1:]))

@@ -83,7 +83,8 @@ def test_either_edition_is_accepted_and_named(folders, redeclare, extra, edition
     redeclare("terra-incognita", classes=2, editions={"small": {"a": 5, "b": 5}, "large": {"a": 6, "b": 5}})
     tree(folders.data / "terra_incognita", numbered(COUNTS | {"a/cat": 2 + extra}))
     dataset = open_dataset("terra-incognita", folders)
-    assert (dataset.edition, dataset.deviation) == (edition, None)
+    summary = dataset.split(SplitSpec(held_out=("a",))).summary
+    assert (summary.edition, summary.deviation) == (edition, None)
 
 
 def test_domainnets_duplicates_are_left_out_without_deleting_them(folders, redeclare):

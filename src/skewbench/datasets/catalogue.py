@@ -97,7 +97,10 @@ class Catalogue:
 
 def in_protocol_order(entries: Sequence[Entry]) -> list[Entry]:
     """By domain, class, folder and file name: the order of DomainBed, whose splits shuffle positions."""
-    return sorted(entries, key=lambda entry: (entry.domain, entry.label, *entry.id.rpartition("/")))
+    # Joined by the lowest character, the parts sort as a tuple of them would, and faster.
+    return sorted(
+        entries, key=lambda entry: "\0".join((entry.domain, entry.label, *entry.id.rpartition("/")))
+    )
 
 
 def _codes(values: Sequence[object], known: Sequence[object]) -> Indices:
