@@ -67,6 +67,16 @@ def test_launches_in_two_precisions_never_share_a_report(tmp_path):
     assert [run.method for run in merged.runs] == ["pcl"]
 
 
+def test_a_new_classifier_has_its_own_factor_after_supcon(tmp_path):
+    runs, _ = runs_of(tmp_path, ["crt", "supcon"], "[sweep]\nrestart_factor = [1, 2]\nprobe_factor = [3]")
+    assert [run.variant for run in runs] == [
+        {"restart_factor": 1},
+        {"restart_factor": 2},
+        {"probe_factor": 3},
+    ]
+    assert runs[2].key != runs_of(tmp_path, ["supcon"])[0][0].key
+
+
 def test_epochs_and_steps_replace_each_other(tmp_path):
     (run,), jobs = runs_of(tmp_path, ["ce"], '[set]\n"main.epochs" = 2\nbatch_size = 2000')
     assert jobs[run.key].steps == 2

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from skewbench.benchmark.overrides import stages_of
-from skewbench.benchmark.recipes import SCHEDULES, Recipe, Schedule
+from skewbench.benchmark.overrides import rate_factor, stages_of
+from skewbench.benchmark.recipes import RATE_FACTORS, SCHEDULES, Recipe, Schedule
 from skewbench.core.jobs import DataSource, SplitSpec
 from skewbench.core.settings import digest
 from skewbench.methods.base import Adjust, Method, Stage, Train
@@ -32,10 +32,10 @@ class Setup:
 
     def schedule(self, stage: Train) -> Schedule:
         schedule: Schedule = getattr(self.recipe, stage.schedule)
-        if stage.classifier != "new":
+        if not (factor := rate_factor(stage, self.stages)):
             return schedule
         # A classifier from scratch needs a higher rate than fine-tuning, and then needs it to decay.
-        return schedule.model_copy(update={"lr": schedule.lr * self.recipe.restart_factor, "cosine": True})
+        return schedule.model_copy(update={"lr": schedule.lr * getattr(self.recipe, factor), "cosine": True})
 
     @cached_property
     def method_settings(self) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class Setup:
 
     @cached_property
     def shared_settings(self) -> dict[str, Any]:
-        shared = self.recipe.model_dump(mode="json", exclude={"restart_factor", *SCHEDULES})
+        shared = self.recipe.model_dump(mode="json", exclude={*RATE_FACTORS, *SCHEDULES})
         return shared | {"revision": ENGINE_REVISION}
 
     @cached_property

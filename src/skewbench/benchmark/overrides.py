@@ -1,13 +1,13 @@
 """Grid keys such as `main.lr`, `dro.lambda` or `dro-sqrt.radius`, and whom each one reaches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pydantic import JsonValue
 
-from skewbench.benchmark.recipes import SCHEDULES, NetworkSettings, Recipe, Schedule
+from skewbench.benchmark.recipes import RATE_FACTORS, SCHEDULES, NetworkSettings, Recipe, Schedule
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.settings import validated
 from skewbench.methods.base import Adjust, Method, Stage, Train
@@ -34,6 +34,15 @@ def stages_of(method: Method) -> list[Stage]:
     return stages
 
 
+def rate_factor(stage: Train, stages: Sequence[Stage]) -> str | None:
+    """The recipe's key for a new classifier's rate. Features that never served one are much smaller."""
+    if stage.classifier != "new":
+        return None
+    earlier = stages[: stages.index(stage)]
+    had_classifier = any(isinstance(one, Train) and one.trains != "features" for one in earlier)
+    return "restart_factor" if had_classifier else "probe_factor"
+
+
 @dataclass(frozen=True)
 class Reach:
     """The keys that mean something to one method."""
@@ -48,12 +57,11 @@ class Reach:
         prefixes = filter(None, (kind.family, self.method.name))
         return {f"{prefix}.{name}".lower(): name for prefix in prefixes for name in names}
 
-    def recipe_keys(self, stages: Iterable[Stage]) -> dict[str, str]:
+    def recipe_keys(self, stages: Sequence[Stage]) -> dict[str, str]:
         """Key -> the recipe's setting, for the settings that these stages use."""
         training = [stage for stage in stages if isinstance(stage, Train)]
         unused = set(SCHEDULES) - {stage.schedule for stage in training}
-        if all(stage.classifier != "new" for stage in training):
-            unused.add("restart_factor")
+        unused |= set(RATE_FACTORS) - {rate_factor(stage, stages) for stage in training}
         used = [key for key in RECIPE_KEYS if key.partition(".")[0] not in unused]
         return {prefix + key: key for prefix in ("", f"{self.method.name.lower()}.") for key in used}
 

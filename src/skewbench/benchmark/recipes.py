@@ -77,6 +77,7 @@ class Recipe(Settings):
     deterministic: bool = False
     swad: bool = False
     restart_factor: PositiveFloat
+    probe_factor: PositiveFloat
     main: Schedule
     refine: Schedule
     head: Schedule
@@ -94,6 +95,7 @@ class Recipe(Settings):
 
 
 SCHEDULES = ("main", "refine", "head")
+RATE_FACTORS = ("restart_factor", "probe_factor")
 
 
 def _sgd(lr: float, weight_decay: float, **rest: Any) -> dict[str, Any]:
@@ -111,7 +113,8 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
         "augment": "crop-flip",
         "batch_size": 128,
         "precision": "auto",
-        "restart_factor": 10.0,
+        "restart_factor": 100.0,
+        "probe_factor": 1000.0,
         "main": _sgd(0.1, 2e-4, epochs=200, warmup=5 / 200, milestones=(160 / 200, 180 / 200)),
         "refine": _sgd(0.005, 1e-4, epochs=80),
         "head": _sgd(0.01, 1e-4, epochs=20),
@@ -132,6 +135,7 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
         "per_domain": True,
         "precision": "auto",
         "restart_factor": 20.0,
+        "probe_factor": 20.0,
         "main": _adam(5e-5, 5001, interval),
         "refine": _adam(5e-6, 1001, 100),
         "head": _adam(5e-5, 501, 100),
@@ -144,6 +148,7 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
             "augment": "shift",
             "batch_size": 48,
             "restart_factor": 30.0,
+            "probe_factor": 100.0,
             "main": _sgd(0.1, 5e-4, steps=121, cosine=True, eval_every=40),
             "refine": _sgd(0.005, 1e-4, steps=31, eval_every=30),
             "head": _sgd(0.01, 1e-4, steps=41, eval_every=40),
@@ -169,6 +174,7 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
             "batch_size": 512,
             "precision": "auto",
             "restart_factor": 10.0,
+            "probe_factor": 100.0,
             "main": _sgd(0.2, 5e-4, epochs=90, cosine=True),
             "refine": _sgd(0.01, 5e-4, epochs=20, cosine=True),
             "head": _sgd(0.02, 5e-4, epochs=10, cosine=True),
@@ -187,6 +193,7 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
             "batch_size": 32,
             "per_domain": True,
             "restart_factor": 10.0,
+            "probe_factor": 10.0,
             "main": _adam(1e-3, 501, 50),
             "refine": _adam(1e-4, 201, 50),
             "head": _adam(1e-3, 201, 50),
