@@ -68,7 +68,7 @@ def run(
         check_backbones(pending)
         print("\n".join(describe_plan(plan, pending, store)), flush=True)
         if profile:
-            launch.preview(plan, store, profile, console)
+            launch.preview(plan, pending, store, profile, console)
         return 0
 
     preflight(plan, pending)

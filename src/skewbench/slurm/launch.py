@@ -56,7 +56,7 @@ def check(store: Store, profile: Profile) -> None:
                 raise InputError(f"SLURM does not take {kind}:\n{error}") from None
 
 
-def preview(plan: "Plan", store: Store, profile: Profile, console: Console) -> None:
+def preview(plan: "Plan", pending: list[StageJob], store: Store, profile: Profile, console: Console) -> None:
     ledger, grid = Ledger(store), plan.manifest.name
     taken: set[str] = set()
     largest_array = _DEFAULT_LARGEST_ARRAY
@@ -65,7 +65,6 @@ def preview(plan: "Plan", store: Store, profile: Profile, console: Console) -> N
         taken = {key for job in ledger.jobs(scheduler.queue()) for key in job.stages}
     except SchedulerError as error:
         say(console, f"SLURM was not consulted: {str(error).splitlines()[-1]}")
-    pending = _pending(plan, store)
     by_depth = Counter(chain.depth for chain in chains([job for job in pending if job.key not in taken]))
     counts = [-(-count // profile.runs_per_job) for count in by_depth.values()]
     if not counts:
