@@ -1,7 +1,7 @@
 """The CIFAR ResNets of He et al. (2016): widths 16, 32 and 64, with parameter-free shortcuts."""
 
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from skewbench.benchmark.engine.convolutions import OverlappingConvolution
 
@@ -22,7 +22,8 @@ class Block(nn.Module):
         self.added = (outputs - inputs) // 2
 
     def forward(self, x: Tensor) -> Tensor:
-        shortcut = pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.added, self.added)) if self.added else x
+        # Every other pixel. A slice's gradient would not be channels-last, which slows every layer below.
+        shortcut = pad(avg_pool2d(x, 1, 2), (0, 0, 0, 0, self.added, self.added)) if self.added else x
         out: Tensor = self.second(self.first(x).relu_())
         return out.add_(shortcut).relu_()
 
