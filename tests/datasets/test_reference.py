@@ -14,7 +14,7 @@ from skewbench.core.jobs import SplitSpec
 from skewbench.datasets import DATASETS, open_dataset
 from skewbench.datasets.download import checksum
 from skewbench.datasets.list_files import read_list
-from skewbench.datasets.splits import domain_seed, long_tail_counts
+from skewbench.datasets.splits import domain_seed, ids_hash, long_tail_counts
 from tests.datasets.making import cifar10, linked_tree, write
 
 REFERENCE = json.loads(Path(__file__).with_name("reference_splits.json").read_text())
@@ -32,7 +32,8 @@ def assert_matches_reference(dataset):
         held_out = (row["target"],) if "target" in row else ()
         split = dataset.split(SplitSpec(imbalance=row.get("imbalance"), held_out=held_out))
         for role in {"train", "val", "test", "oracle"} & set(row):
-            assert (len(split.roles[role]), split.role_hashes[role]) == (row[role], row[f"{role}_sha256"])
+            ids = [dataset.ids[index] for index in split.roles[role]]
+            assert (len(ids), ids_hash(ids, numbers=not held_out)) == (row[role], row[f"{role}_sha256"])
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from skewbench.cli.options import Data
 from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.core.jobs import SplitSpec
+from skewbench.core.text import csv_cell
 
 if TYPE_CHECKING:
     from skewbench.datasets import Dataset
@@ -87,7 +88,7 @@ def split(
                 dataset.classes[dataset.labels[index]],
                 dataset.ids[index],
             )
-            writer.writerow([role, *map(_as_text, cells)])
+            writer.writerow([role, *map(csv_cell, cells)])
 
 
 def _open(name: str, data: Path | None, **options: bool) -> "Dataset":
@@ -122,8 +123,3 @@ def _counts(dataset: "Dataset") -> list[str]:
 
 def _differs(dataset: "Dataset") -> str:
     return f"this copy of {dataset.name} differs from the standard one: {dataset.deviation}"
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

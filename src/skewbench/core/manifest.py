@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from skewbench.core.records import Stored
 from skewbench.core.settings import Settings
+from skewbench.core.text import settings_text
 
 Selection = Literal["last", "source-val", "leave-one-out", "oracle", "swad"]
 Group = Literal["all", "many", "medium", "few"]
@@ -73,7 +74,7 @@ class Run(Stored):
 
     @property
     def variant_label(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.variant.items())
+        return settings_text(self.variant)
 
     @property
     def label(self) -> str:

@@ -24,7 +24,6 @@ class Split:
     roles: Mapping[Role, Indices]
     """Ascending indices into the dataset. A role without images is absent."""
     summary: SplitSummary
-    role_hashes: Mapping[Role, str]
 
 
 class Dataset:
@@ -90,4 +89,4 @@ class Dataset:
             deviation=self.deviation,
             edition=self._index.edition,
         )
-        return Split(roles, summary, hashes)
+        return Split(roles, summary)

@@ -45,11 +45,17 @@ def _remembered(catalogue: Catalogue, stamps: Indices, memo: Path) -> NDArray[np
     digests = np.zeros((len(stamps), DIGEST_BYTES), dtype=np.uint8)
     earlier = load_index(memo)
     if earlier and earlier.catalogue.root == catalogue.root:
-        position = {file: index for index, file in enumerate(earlier.catalogue.files)}
-        before = np.array([position.get(file, -1) for file in catalogue.files])
+        before = _positions(catalogue.files, earlier.catalogue.files)
         unchanged = (before >= 0) & (earlier.stamps[before] == stamps).all(axis=1)
         digests[unchanged] = earlier.digests[before[unchanged]]
     return digests
+
+
+def _positions(files: list[str], among: list[str]) -> Indices:
+    if files == among:  # The usual case, and a large dictionary outgrows the processor's caches.
+        return np.arange(len(files))
+    position = {file: index for index, file in enumerate(among)}
+    return np.array([position.get(file, -1) for file in files])
 
 
 def _stamps(catalogue: Catalogue) -> Indices:

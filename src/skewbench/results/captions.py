@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from skewbench.core.manifest import Selection, Task
-from skewbench.results.model import TaskResults, settings_text
+from skewbench.core.text import settings_text
+from skewbench.results.model import TaskResults
 from skewbench.results.options import ReportOptions, Spread
 from skewbench.results.samples import Sample
 

@@ -8,9 +8,10 @@ from typing import Literal
 from pydantic import JsonValue
 
 from skewbench.core.manifest import Selection
+from skewbench.core.text import settings_text
 from skewbench.results import captions
 from skewbench.results.accuracy import GROUPS
-from skewbench.results.model import GridResults, Metric, Row, TaskResults, settings_text
+from skewbench.results.model import GridResults, Metric, Row, TaskResults
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Sample, within_seeds
 from skewbench.results.selection import RULES

@@ -9,16 +9,13 @@ from pydantic import JsonValue
 
 from skewbench.core.manifest import Group, Manifest, Run, Selection, Task
 from skewbench.core.records import Cost
+from skewbench.core.text import settings_text
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Gap, Sample, within_seeds
 from skewbench.results.selection import RULES
 
 Metric = Group | Literal["worst", "validation"]
 Curve = NDArray[np.float32]
-
-
-def settings_text(settings: dict[str, JsonValue]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
 @dataclass(frozen=True)

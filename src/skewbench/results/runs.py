@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from skewbench.core.text import settings_text
 from skewbench.results.accuracy import GROUPS
-from skewbench.results.model import GridResults, settings_text
+from skewbench.results.model import GridResults
 
 COLUMNS = (
     *("dataset", "task", "target", "method", "variant", "seed", "selection", "group", "accuracy"),

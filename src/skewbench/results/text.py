@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import chain, count
 
+from skewbench.core.text import csv_cell
+
 _GREEK = (
     "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi ρrho "
     "σsigma τtau υupsilon φvarphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi "
@@ -57,14 +59,9 @@ def _latex_character(char: str) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows(
-        [
-            re.sub(r"^(?=\s*[=+\-@])", "'", one_line(value)) if isinstance(value, str) else value
-            for value in row
-        ]
-        for row in rows
+        [csv_cell(one_line(value)) if isinstance(value, str) else value for value in row] for row in rows
     )
     return file.getvalue()
 

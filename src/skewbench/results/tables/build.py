@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from skewbench.core.text import settings_text
 from skewbench.results import captions
 from skewbench.results.claims import Finding
 from skewbench.results.comparisons import Comparison, Line
-from skewbench.results.model import Row, TaskResults, settings_text
+from skewbench.results.model import Row, TaskResults
 from skewbench.results.options import ReportOptions
 from skewbench.results.published import SOURCES, Published, published_for
 from skewbench.results.samples import Sample
