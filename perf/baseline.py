@@ -64,10 +64,8 @@ def loader(dataset, workers, batch_size=128, **options):
 
 def on_device(batches):
     for views, labels in batches:
-        yield (
-            torch.cat(views).to(DEVICE, non_blocking=True),
-            labels.repeat(len(views)).to(DEVICE, non_blocking=True),
-        )
+        *views, labels = (tensor.to(DEVICE, non_blocking=True) for tensor in (*views, labels))
+        yield torch.cat(views), labels.repeat(len(views))
 
 
 class CifarRun:

@@ -31,5 +31,5 @@ def long_tail(folder):
 
 def domains(folder):
     rng = np.random.default_rng(0)
-    for number in range(4 * 7 * 100):
+    for number in range(9_991):
         save(textured(rng, 227), folder / "abcd"[number % 4] / str(number % 7) / f"{number}.jpg")

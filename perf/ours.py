@@ -44,6 +44,7 @@ def stepper(plan, planned, store, update=True):
     job = plan.jobs[planned.stages[len(planned.stages) // 2]]
     if job.parent:
         execute(plan.jobs[job.parent], store, claim_machine(), Monitor())
+    torch.set_flush_denormal(True)  # As `execute` does.
     run = StageRun(job, store, claim_machine(), Monitor())
     training = run.training(run.stage)
     run.network.start_training(True)

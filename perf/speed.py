@@ -13,19 +13,20 @@ from functools import cached_property
 from pathlib import Path
 
 from perf import images
+from skewbench.benchmark.pool import KEEP_FREED_MEMORY
 
 SEVEN = ["supcon", "dro-shared", "dro-sqrt", "dro-learned", "pcl", "pcl-no-head", "ce"]
-TRAIN_IMAGES, EPOCH_STEPS, DOMAIN_BATCH = 10_847, 85, 96
+TRAIN_IMAGES, DOMAIN_BATCH = 10_847, 96
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def measure(module, *words, cores):
+def measure(module, *words, cores, environment=None):
     """The child's own result, its wall time, and the peak memory of its largest process."""
     command = [sys.executable, "-m", module, *map(str, words)]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         os.sched_setaffinity(0, CORES[:cores])  # Of this thread; the child inherits it.
-        child = subprocess.Popen(command, stdout=out, stderr=log)
+        child = subprocess.Popen(command, stdout=out, stderr=log, env=os.environ | (environment or {}))
         _, child.returncode, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - started
         out.seek(0), log.seek(0)
@@ -36,7 +37,7 @@ def measure(module, *words, cores):
 
 def show(work, count, ours, baseline, note):
     def side(result):
-        memory = f"{result['bytes'] / 1e9:.1f} GB" + (
+        memory = f"{result['bytes'] / 1e9:.1f} GB in its largest process" + (
             f", GPU {gpu / 1e9:.1f} GB" if (gpu := result["gpu_bytes"]) else ""
         )
         return f"{result['seconds']:.4g} s, {count / result['seconds']:,.0f} images/s, {memory}"
@@ -72,7 +73,9 @@ class Benchmark:
         lines += ["[set]", *(f'"{key}" = {json.dumps(value)}' for key, value in settings.items())]
         grid = self.folder / f"{self.grids}.toml"
         grid.write_text("\n".join(lines))
-        return measure("perf.ours", work, grid, grid.with_suffix(""), *words, cores=cores)
+        return measure(
+            "perf.ours", work, grid, grid.with_suffix(""), *words, cores=cores, environment=KEEP_FREED_MEMORY
+        )
 
     def baselines(self, methods, lengths, at_once, workers, threads):
         def one(method):
@@ -133,7 +136,8 @@ class Benchmark:
         self.per_step("input", "1 core, the input of a domainbed step", 20, [0], cores=1)
 
     def domainbed(self):
-        self.per_step("domainbed", "GPU and 8 cores, a domainbed step", 60, [7, 8], cores=8)
+        cores = min(8, len(CORES))
+        self.per_step("domainbed", f"GPU and {cores} cores, a domainbed step", 60, [cores - 1, cores], cores)
 
     def cifar_standard(self):
         ours = self.ours("grid", self.cifar, "cifar-standard", ["ce"], {}, cores=len(CORES))
@@ -165,6 +169,8 @@ def main():
     )
     parser.add_argument("--pacs", type=Path, help="the real PACS folder, in place of generated images")
     options = parser.parse_args()
+    if strangers := set(options.rows) - set(rows[options.gpu]):
+        parser.error(f"{', '.join(strangers)}: the rows for this device are {rows[options.gpu]}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SKEWBENCH_CACHE"] = f"{folder}/cache"
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]

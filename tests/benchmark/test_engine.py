@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from skewbench.benchmark.engine import data, swad
+from skewbench.benchmark.engine import checkpoints, data, swad
 from skewbench.benchmark.engine.evaluate import DivergedError
 from skewbench.benchmark.engine.execute import StageRun, execute
 from skewbench.benchmark.engine.machine import claim_machine
@@ -171,6 +171,19 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path, stores, ca
     assert str(newest) in caplog.text
     assert steps[0] == 4
     assert_same_results(*stores, [job.key])
+
+
+def test_a_passing_read_error_deletes_no_checkpoint(tmp_path, stores, monkeypatch):
+    job = only_job(tmp_path)
+    before = stop_twice(job, stores[0])
+
+    def stale(_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr(checkpoints, "load_tensors", stale)
+    with pytest.raises(OSError, match="Stale"):
+        execute(job, stores[0], claim_machine(), Monitor())
+    assert sorted(stores[0].checkpoint_folder(job.key).iterdir()) == before
 
 
 def test_a_full_disk_names_the_file_and_keeps_the_last_checkpoint(tmp_path, stores, monkeypatch):

@@ -9,7 +9,7 @@ from torchvision.models import resnet18
 
 from skewbench.benchmark.engine import sampling, swad
 from skewbench.benchmark.engine.backbones import build_backbone
-from skewbench.benchmark.engine.convolutions import fold_frozen_norms
+from skewbench.benchmark.engine.frozen_norms import fold_frozen_norms
 from skewbench.benchmark.engine.network import Network
 from skewbench.benchmark.engine.resnet import Block
 from skewbench.benchmark.recipes import find_recipe
@@ -51,7 +51,8 @@ def test_folding_frozen_norms_changes_neither_outputs_nor_gradients():
             nn.init.uniform_(values, 0.5, 1)
     folded, x = copy.deepcopy(plain), torch.randn(2, 3, 32, 32).double()
     fold_frozen_norms(folded)
-    assert isinstance(folded.layer2[0].downsample[1], nn.Identity)
+    assert folded.layer2[0].downsample[1](x) is x
+    assert list(folded.state_dict()) == list(plain.state_dict())
     outputs = [network(x) for network in (plain, folded)]
     torch.testing.assert_close(*outputs)
     sum(output.square().mean() for output in outputs).backward()
@@ -67,6 +68,20 @@ def test_the_standard_schedule():
         assert {epoch: schedule.rate(85 * epoch + within, 17_000, 85) for epoch in expected} == pytest.approx(
             expected
         )
+
+
+def test_a_warm_up_of_one_epoch_or_less_rises_step_by_step():
+    schedule = find_recipe("cifar-standard", "").main
+    assert [schedule.rate(step, 160, 85) for step in range(5)] == pytest.approx(
+        [0.025, 0.05, 0.075, 0.1, 0.1]
+    )
+
+
+def test_gradients_stay_channels_last_through_a_shortcut():
+    x = torch.rand(2, 16, 8, 8).contiguous(memory_format=torch.channels_last).requires_grad_()
+    out = Block(16, 32).to(memory_format=torch.channels_last)(x)
+    (gradient,) = torch.autograd.grad(out, x, torch.ones_like(out))
+    assert gradient.is_contiguous(memory_format=torch.channels_last)
 
 
 def test_the_cosine_and_the_released_lengths():

@@ -220,3 +220,26 @@ def test_launches_of_one_grid_add_up_until_it_changes(tmp_path):
         ({"seeds": [2], "overrides": BRIEF}, [2]),
     ):
         assert [run.seed for run in store.add_manifest(plan_of(grid, **request).manifest).runs] == seeds
+
+
+def test_a_swept_backbone_is_not_named_as_the_tasks(tmp_path):
+    grid = write_grid(tmp_path, rest='[sweep]\n"network.backbone" = ["cifar-resnet14", "cifar-resnet20"]')
+    assert plan_of(grid).manifest.tasks[0].backbone == ""
+    pinned = plan_of(grid, overrides={"network.backbone": "cifar-resnet14"})
+    assert pinned.manifest.tasks[0].backbone == "cifar-resnet14"
+
+
+def test_a_launch_that_takes_runs_out_of_the_report_says_so(tmp_path, caplog):
+    grid, store = write_grid(tmp_path), Store(tmp_path)
+    for seed in (0, 1):
+        store.add_manifest(plan_of(grid, seeds=[seed], command=f"launch {seed}").manifest)
+    assert not caplog.text
+    store.add_manifest(plan_of(grid, overrides={"main.steps": 1}).manifest)
+    assert "leaves out 2 earlier run(s)" in caplog.text and "launch 0; launch 1" in caplog.text
+
+
+def test_draws_outside_a_search_are_refused(tmp_path):
+    grid = write_grid(tmp_path)
+    grid.write_text("draws = 20\n" + grid.read_text())
+    with pytest.raises(InputError, match=r"inside \[search\]"):
+        plan_of(grid)

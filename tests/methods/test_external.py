@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import skewbench
 from skewbench.benchmark.engine.execute import CodeChangedError
 from skewbench.core.store import Store
-from tests.training import plan_of, train, write_grid
+from tests.training import assert_same_results, plan_of, train, write_grid
 
 DOCS = Path(__file__).parents[2] / "docs"
 ON_TOP_OF_CE = """
@@ -18,6 +19,40 @@ class Scaled(Method):
     def stages(self):
         return [Train(CrossEntropy), Adjust(lambda weight, bias, counts: (FACTOR * weight, bias))]
 """
+COUNTING = """
+import torch
+from skewbench.methods import CrossEntropy, Method, Train
+
+class Counting(CrossEntropy):
+    replayable = True
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.epochs, self.number = torch.nn.Buffer(torch.zeros(())), 0
+
+    def start_epoch(self, class_means):
+        {change}
+
+    def per_class(self):
+        return dict(epochs=self.epochs.view(1))
+
+class Counts(Method):
+    def stages(self):
+        return [Train(Counting)]
+"""
+
+
+@pytest.fixture(autouse=True)
+def forgotten_helpers(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield
+    for name in ("mine", "scaling"):
+        sys.modules.pop(name, None)
+
+
+def counting_plan(folder, change):
+    (folder / "mine.py").write_text(COUNTING.format(change=change))
+    return plan_of(write_grid(folder, ["mine.py:Counts"], rest="[set]\nmain.epochs = 2\nbatch_size = 200"))
 
 
 def test_the_documented_example_runs(tmp_path):
@@ -66,3 +101,56 @@ def test_a_broken_method_is_refused_with_the_cause(tmp_path, code, message):
         (tmp_path / "mine.py").write_text(code)
     with pytest.raises(skewbench.InputError, match=re.escape(message)):
         plan_of(write_grid(tmp_path, ["mine.py:Mine"]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('sampler="class_aware"', "Train.sampler: Input should be 'recipe', 'class-aware' or"),
+        ('trains="head"', "Train.trains"),
+        ("views=0", "Train.views"),
+        ("view=2", "Train.view"),
+        ('classifier="new"', 'needs trains="classifier"'),
+    ],
+)
+def test_a_mistyped_stage_is_refused(tmp_path, arguments, message):
+    code = COUNTING.format(change="pass").replace("Train(Counting)", f"Train(Counting, {arguments})")
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(skewbench.InputError, match=re.escape(message) + r".*mine\.py, line \d+"):
+        plan_of(write_grid(tmp_path, ["mine.py:Counts"]))
+
+
+def test_two_methods_cannot_run_each_others_helper(tmp_path):
+    for name in ("A", "B"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine.py").write_text(ON_TOP_OF_CE.replace("Scaled", name))
+        (tmp_path / name / "scaling.py").write_text(f"FACTOR = {ord(name)}\n")
+    with pytest.raises(skewbench.InputError, match=r"A/scaling\.py in place of .*B/scaling\.py"):
+        plan_of(write_grid(tmp_path, ["A/mine.py:A", "B/mine.py:B"]))
+
+
+def test_a_helper_folder_must_be_a_package(tmp_path):
+    (tmp_path / "mine.py").write_text(ON_TOP_OF_CE.replace("from scaling", "from scaling.factor"))
+    (tmp_path / "scaling").mkdir()
+    (tmp_path / "scaling" / "factor.py").write_text("FACTOR = 2\n")
+    grid = write_grid(tmp_path, ["mine.py:Scaled"])
+    with pytest.raises(skewbench.InputError, match=r"__init__\.py to the folder 'scaling'"):
+        plan_of(grid)
+    (tmp_path / "scaling" / "__init__.py").touch()
+    assert len(plan_of(grid).jobs) == 2
+
+
+@pytest.mark.parametrize("change", ["self.epochs = self.epochs + 1", "self.number += 1", "self.new = 1.0"])
+def test_state_that_a_graph_would_not_see_fails_the_run(tmp_path, change):
+    with pytest.raises(RuntimeError, match="change it in place"):
+        train(counting_plan(tmp_path, change), Store(tmp_path))
+
+
+def test_a_stop_at_an_epochs_start_does_not_start_it_twice(tmp_path, on_cpu):
+    plan = counting_plan(tmp_path, "self.epochs += 1")
+    whole, stopped = Store(tmp_path / "whole"), Store(tmp_path / "stopped")
+    train(plan, whole)
+    (key,) = plan.jobs
+    assert train(plan, stopped, stop_every=whole.record(key).cost.steps // 2) > 0
+    assert stopped.record(key).per_class["epochs"] == (2,)
+    assert_same_results(whole, stopped, plan.jobs)

@@ -64,6 +64,8 @@ def read_grid(path: Path) -> Grid:
         _flatten_tables(values, ["set", "sweep", "search"])
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+    if "draws" in values:
+        raise InputError(f"{path}: `draws` belongs inside [search]")
     if isinstance(search := values.get("search"), dict):
         if "draws" not in search or len(search) < 2:
             raise InputError(f"{path}: [search] needs `draws` and at least one setting to draw")

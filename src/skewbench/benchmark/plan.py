@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from skewbench.benchmark.axes import Axes, check_reach, recipe_settings
+from skewbench.benchmark.axes import Axes, check_reach
 from skewbench.benchmark.claims import resolve_claims
 from skewbench.benchmark.grid import Grid, read_grid
 from skewbench.benchmark.keys import ENGINE_REVISION, Setup, stage_name
@@ -92,7 +92,7 @@ def make_plan(request: Request) -> Plan:
         for index, task in enumerate(grid.task)
         for one in open_tasks(
             task,
-            recipe_settings(list(all_axes[index].values())),
+            list(all_axes[index].values()),
             path.parent,
             request.folders,
             request.download,

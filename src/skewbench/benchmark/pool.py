@@ -176,7 +176,7 @@ class _Worker:
                 break
             if self.watcher:
                 self.watcher.advanced(job, message["step"], message["steps"])
-            unsaved = Progress(key=job.key, stage=job.stage, time=time.time(), **message)
+            unsaved = Progress(key=job.key, stage=job.stage, **message)
             if time.monotonic() - self.progress_saved > PROGRESS_SECONDS:
                 self._save(unsaved)
                 self.progress_saved, unsaved = time.monotonic(), None

@@ -46,7 +46,8 @@ class Schedule(Settings):
     def rate(self, step: int, steps: int, epoch_steps: int) -> float:
         rate = self.lr * self.milestone_factor ** sum(step >= round(at * steps) for at in self.milestones)
         if warmup_steps := round(self.warmup * steps):
-            rate *= min(1, (step // epoch_steps + 1) * epoch_steps / warmup_steps)
+            stair = epoch_steps if warmup_steps > epoch_steps else 1
+            rate *= min(1, (step // stair + 1) * stair / warmup_steps)
         return rate * (1 + math.cos(math.pi * step / steps)) / 2 if self.cosine else rate
 
 

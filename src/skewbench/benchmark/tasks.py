@@ -1,12 +1,11 @@
 """A grid's `[[task]]` tables, opened against the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from pydantic import JsonValue
-
+from skewbench.benchmark.axes import Axes, recipe_settings
 from skewbench.benchmark.grid import GridTask
 from skewbench.benchmark.recipes import Recipe, find_recipe
 from skewbench.core.errors import InputError, unknown
@@ -30,9 +29,9 @@ class OpenTask:
 
 
 def open_tasks(
-    task: GridTask, settings: dict[str, JsonValue], folder: Path, folders: Folders, download: bool
+    task: GridTask, axes: Sequence[Axes], folder: Path, folders: Folders, download: bool
 ) -> Iterator[OpenTask]:
-    """One for each imbalance. `settings` are the recipe's that the grid changes; `folder` is the file's."""
+    """One for each imbalance. `axes` are its methods'; `folder` is the grid file's."""
     if (task.dataset == "folder") != (task.path is not None):
         raise InputError('a task has a `path` if and only if its dataset is "folder"')
     path = (folder / Path(task.path.replace("\\", "/")).expanduser()).absolute() if task.path else None
@@ -43,6 +42,9 @@ def open_tasks(
         dataset=task.dataset, path=path and str(path), fingerprint=dataset.fingerprint, folders=folders
     )
     recipe, targets = find_recipe(task.recipe, task.dataset), _targets(task, dataset)
+    settings = recipe_settings(axes)
+    backbone_varies = any("network.backbone" in one.sweep | one.search for one in axes)
+    backbone = "" if backbone_varies else str(settings.get("network.backbone", recipe.network.backbone))
     for imbalance in task.imbalance or (dataset.default_imbalance,):
         label = task.label or (path.stem if path else task.dataset)
         if imbalance is not None and not (task.label and len(task.imbalance or ()) < 2):
@@ -51,7 +53,7 @@ def open_tasks(
             label=label,
             dataset=task.dataset,
             recipe=task.recipe,
-            backbone=str(settings.get("network.backbone", recipe.network.backbone)),
+            backbone=backbone,
             imbalance=imbalance,
             split_seed=task.split_seed,
             domains=dataset.domains,

@@ -102,5 +102,3 @@ class Progress(Stored):
     stage: str
     step: int
     steps: int
-    time: float
-    """Seconds since the epoch."""

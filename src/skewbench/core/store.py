@@ -86,7 +86,16 @@ class Store:
     def add_manifest(self, manifest: Manifest) -> Manifest:
         path = self.manifest_path(manifest.name)
         with self.lease(f"grid-{manifest.name}", wait=True):
-            merged = manifest.after(read_stored(path, Manifest))
+            earlier = read_stored(path, Manifest)
+            merged = manifest.after(earlier)
+            if earlier and (dropped := {run.key for run in earlier.runs} - {run.key for run in merged.runs}):
+                log.warning(
+                    "the report of %s now leaves out %d earlier run(s), since the grid, its --set or its "
+                    "data changed. Their records are kept; they came from: %s",
+                    manifest.name,
+                    len(dropped),
+                    "; ".join(earlier.commands),
+                )
             publish(path, merged.model_dump_json() + "\n")
         return merged
 

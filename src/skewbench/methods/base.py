@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
+from pydantic import ConfigDict, PositiveInt
+from pydantic.dataclasses import dataclass as validated_dataclass
 from torch import Tensor, nn
 
 from skewbench.core.settings import Settings
@@ -53,7 +55,7 @@ class Objective(nn.Module):
     revision: ClassVar[int] = 1
     """Raised when a fix changes its numbers, so that old results are not reused."""
     replayable: ClassVar[bool] = False
-    """Whether a CUDA graph may replay `forward`: fixed shapes, and no Python state or randomness.
+    """Whether a CUDA graph may replay the step: fixed shapes, and no state but tensors changed in place.
 
     Each class has to say so itself; a subclass does not inherit the promise.
     """
@@ -77,7 +79,7 @@ class Objective(nn.Module):
         return {}
 
 
-@dataclass(frozen=True)
+@validated_dataclass(frozen=True, config=ConfigDict(extra="forbid"))
 class Train:
     """Gradient training on one of the recipe's schedules, from the weights of the stage before."""
 
@@ -85,9 +87,13 @@ class Train:
     schedule: Literal["main", "refine", "head"] = "main"
     sampler: Literal["recipe", "class-aware", "class-balanced"] = "recipe"
     """The last two draw classes uniformly, and four images or one for each."""
-    views: int = 1
+    views: PositiveInt = 1
     trains: Literal["all", "features", "classifier"] = "all"
     classifier: Literal["keep", "new", "cosine"] = "keep"
+
+    def __post_init__(self) -> None:
+        if self.classifier == "new" and self.trains != "classifier":
+            raise ValueError('classifier="new" raises the learning rate, so it needs trains="classifier"')
 
 
 @dataclass(frozen=True)

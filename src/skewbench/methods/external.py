@@ -6,10 +6,14 @@ import importlib.util
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+from pydantic import ValidationError
 
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.settings import digest
@@ -29,10 +33,14 @@ def load_external(reference: str, folder: Path) -> tuple[str, type[Method], Path
                 raise InputError(f"method {reference}: there is no file {file}")
             where, root, sources = str(file), file.parent, _local_imports(file.parent, file)
             _forget_edited(sources)
+            if str(root) not in sys.path:
+                sys.path.append(str(root))
+            _refuse_shadowed(root, set(sources) - {file})
             module = _import_file(file)
         else:
             root, sources = _module_sources(where)
             _forget_edited(sources)
+            _refuse_shadowed(root, sources)
             module = importlib.import_module(where)
     except InputError:
         raise
@@ -57,6 +65,9 @@ def describe_user_error(error: Exception) -> str:
         frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)
     ]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        return f"{'.'.join(map(str, (error.title, *problem['loc'])))}: {problem['msg']}{place}"
     return f"{type(error).__name__}: {error}{place}"
 
 
@@ -73,15 +84,33 @@ def _module_sources(module: str) -> tuple[Path, tuple[Path, ...]]:
     return root, _local_imports(root, module)
 
 
+class _Finder(ModuleFinder):
+    def find_module(self, name: str, path: Any, parent: Any = None) -> Any:
+        try:
+            return super().find_module(name, path, parent)
+        except AttributeError:  # It cannot look into a namespace package.
+            raise InputError(
+                f"add an empty __init__.py to the folder {name!r}, so that edits to its files are noticed"
+            ) from None
+
+
 def _local_imports(root: Path, module: str | Path) -> tuple[Path, ...]:
     """The module's file, and those of the modules below `root` that it imports, directly or not."""
-    finder = ModuleFinder(path=[str(root)], excludes=["skewbench"])
+    finder = _Finder(path=[str(root)], excludes=["skewbench"])
     if isinstance(module, Path):
         finder.run_script(str(module))
     else:
         finder.import_hook(module)
     files = (getattr(found, "__file__", None) for found in finder.modules.values())
     return tuple(sorted({Path(name).resolve() for name in files if name}))
+
+
+def _refuse_shadowed(root: Path, helpers: Iterable[Path]) -> None:
+    """Python keeps one module of each name, which must be the one that was hashed."""
+    for own in {root / file.relative_to(root).parts[0] for file in helpers if file.is_relative_to(root)}:
+        spec = importlib.util.find_spec(own.stem)
+        if spec and spec.origin and not Path(spec.origin).resolve().is_relative_to(own):
+            raise InputError(f"Python would import {spec.origin} in place of {own}; rename one of them")
 
 
 def _forget_edited(sources: tuple[Path, ...]) -> None:
@@ -104,8 +133,6 @@ def _import_file(file: Path) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader
-        if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import torch
 from torch import Tensor, nn
 
-from skewbench.benchmark.engine.convolutions import fold_frozen_norms
+from skewbench.benchmark.engine.frozen_norms import fold_frozen_norms
 from skewbench.benchmark.engine.resnet import WIDTHS, cifar_resnet
 from skewbench.benchmark.engine.tensor_files import load_tensors, save_tensors
 from skewbench.benchmark.recipes import NetworkSettings

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from skewbench.benchmark.engine.tensor_files import load_tensors, save_tensors
+from skewbench.benchmark.engine.tensor_files import DamagedError, load_tensors, save_tensors
 
 FORMAT = 1
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Checkpoints:
         for path in self._newest_first():
             try:
                 state = load_tensors(path)
-            except OSError as error:
+            except DamagedError as error:
                 log.warning("%s; going back to the state before it", error)
                 path.unlink(missing_ok=True)
                 continue
@@ -48,7 +48,7 @@ class Checkpoints:
     def load_part(self, name: str) -> dict[str, Any]:
         try:
             return load_tensors(self.folder / f"{name}.pt")
-        except OSError:
+        except (DamagedError, FileNotFoundError):
             self.remove()  # Every checkpoint leads to this file, so the next attempt must start afresh.
             raise
 

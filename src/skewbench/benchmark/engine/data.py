@@ -20,6 +20,7 @@ from skewbench.benchmark.inputs.pixels import (
     native_reader,
 )
 from skewbench.benchmark.inputs.shards import cached_shards
+from skewbench.benchmark.keys import ENGINE_REVISION
 from skewbench.benchmark.monitor import Monitor
 from skewbench.benchmark.recipes import Recipe
 from skewbench.core.jobs import DataSource
@@ -66,7 +67,7 @@ def evaluated_parts(dataset: Dataset, split: Split) -> Iterator[tuple[Part, Imag
 
 def open_data(source: DataSource, recipe: Recipe, machine: Machine, monitor: Monitor) -> tuple[Dataset, Feed]:
     """Kept until a stage needs other data, since a worker's stages mostly share theirs."""
-    frozen = recipe.network.frozen and recipe.network.backbone
+    frozen = recipe.network.frozen and _feature_settings(recipe, machine)
     key = digest(
         [source.model_dump(mode="json"), recipe.image_size, recipe.augment, frozen, str(machine.device)]
     )
@@ -84,7 +85,8 @@ def _feed(dataset: Dataset, cache: Path, recipe: Recipe, machine: Machine, monit
     def decoded(read: Reader, view: str) -> Reader:
         if dataset.pixels is not None:
             return read
-        return cached(read, count, cache / "pixels" / dataset.fingerprint / view, machine.loaders, monitor)
+        folder = cache / "pixels" / f"{dataset.fingerprint}-{ENGINE_REVISION}" / view
+        return cached(read, count, folder, machine.loaders, monitor)
 
     augmentation = augmentation_for(recipe)
     if isinstance(augmentation, ResizedCrop):
@@ -97,6 +99,11 @@ def _feed(dataset: Dataset, cache: Path, recipe: Recipe, machine: Machine, monit
     else:
         data = np.stack(list(map(decoded(evaluated, evaluation_view(recipe)), range(count))))
     return Resident(torch.tensor(data, device=machine.device))
+
+
+def _feature_settings(recipe: Recipe, machine: Machine) -> list[object]:
+    """On a GPU, `deterministic` turns TF32 off."""
+    return [recipe.network.backbone, machine.device.type, machine.has_gpu and recipe.deterministic]
 
 
 def _features(
@@ -117,5 +124,5 @@ def _features(
             features.append(built[0](as_network_input(batch)))
         return torch.cat(features).cpu().numpy()
 
-    name = digest([dataset.fingerprint, recipe.network.backbone, size, machine.device.type])
+    name = digest([dataset.fingerprint, ENGINE_REVISION, size, _feature_settings(recipe, machine)])
     return np.concatenate(cached_shards(cache / "features" / name, len(dataset.labels), compute, monitor))

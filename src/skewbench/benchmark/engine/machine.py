@@ -56,6 +56,7 @@ class Machine:
 @cache
 def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
     """Workers take the GPUs in turn. The thread count is fixed, since results depend on it."""
+    current_commit()  # Now, since the checkout may move on while a stage trains.
     torch.set_num_threads(int(os.environ.get("SKEWBENCH_THREADS", 1)))
     loaders = ThreadPoolExecutor(max(1, min(16, available_cores() // workers)), "loader")
     if not torch.cuda.is_available():
@@ -63,6 +64,11 @@ def claim_machine(slot: int = 0, workers: int = 1) -> Machine:
     gpus = torch.cuda.device_count()
     torch.cuda.set_device(slot % gpus)
     return Machine(torch.device("cuda", slot % gpus), len(range(slot % gpus, workers, gpus)), loaders)
+
+
+def wants_experimental() -> bool:
+    """Fast paths that have not run on a GPU are not the default there."""
+    return os.environ.get("SKEWBENCH_EXPERIMENTAL") == "1"
 
 
 def prepare_gpu(deterministic: bool) -> None:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
-from skewbench.benchmark.engine.convolutions import OverlappingConvolution
+from skewbench.benchmark.engine.side_stream import OverlappingConvolution
 
 WIDTHS = (16, 32, 64)
 

@@ -3,15 +3,16 @@
 import logging
 import os
 import warnings
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from skewbench.benchmark.engine.convolutions import SideWork, overlapping
 from skewbench.benchmark.engine.epochs import StepInputs
 from skewbench.benchmark.engine.network import Network
+from skewbench.benchmark.engine.side_stream import SideWork, overlapping
 from skewbench.benchmark.inputs.augment import Augmentation
 from skewbench.benchmark.recipes import Schedule
 from skewbench.methods.base import Batch, Objective
@@ -39,6 +40,17 @@ class Step:
         self.averaged = {name: p for name, p in network.named_parameters() if swad and p.requires_grad}
         self.weight_sums = {name: torch.zeros_like(parameter) for name, parameter in self.averaged.items()}
         self.notes: list[str] = []
+        self._first_attributes = dict(_attributes(objective))
+
+    def check_replayable(self) -> None:
+        """A graph would go on reading the old value. A CPU checks too, so that a trial run finds it."""
+        for name, value in _attributes(self.objective) if _is_replayable(self.objective) else ():
+            first = self._first_attributes.get(name)
+            if first is not value and (isinstance(value, Tensor) or first != value):
+                raise RuntimeError(
+                    f"{type(self.objective).__name__} is replayable but assigns to {name} while it trains; "
+                    "keep the value in a buffer and change it in place"
+                )
 
     def loss(self, batch: StepInputs) -> Tensor:
         features, logits = self.network(self.augmentation(batch.inputs, batch.draws))
@@ -159,9 +171,21 @@ def _streams(device: int) -> tuple[torch.cuda.Stream, SideWork]:
 def make_step(
     network: Network, objective: Objective, augmentation: Augmentation, schedule: Schedule, swad: bool
 ) -> Step:
-    replayable = vars(type(objective)).get("replayable") and os.environ.get("SKEWBENCH_EAGER") != "1"
+    replayable = _is_replayable(objective) and os.environ.get("SKEWBENCH_EAGER") != "1"
     kind = GraphedStep if replayable and network.classifier.weight.is_cuda else Step
     return kind(network, objective, augmentation, schedule, swad)
+
+
+def _is_replayable(objective: Objective) -> bool:
+    return bool(vars(type(objective)).get("replayable"))
+
+
+def _attributes(objective: Objective) -> Iterator[tuple[str, object]]:
+    """Its tensors and numbers."""
+    yield from objective.state_dict(keep_vars=True).items()
+    for name, value in vars(objective).items():
+        if isinstance(value, Tensor | float | int) and name != "training":
+            yield name, value
 
 
 def _optimizer(

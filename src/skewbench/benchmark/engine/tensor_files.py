@@ -9,6 +9,10 @@ import torch
 from skewbench.core.files import publish
 
 
+class DamagedError(OSError):
+    """The bytes were read, and are not what was written."""
+
+
 def serialise(value: object) -> bytes:
     # Through memory, since torch turns a full disk into an error that names neither cause nor file.
     buffer = io.BytesIO()
@@ -24,6 +28,8 @@ def load_tensors(path: Path) -> dict[str, Any]:
     content = path.read_bytes()
     try:
         value: dict[str, Any] = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
     except Exception as error:  # What torch raises depends on where the file breaks off.
-        raise OSError(f"{path} is damaged") from error
+        raise DamagedError(f"{path} is damaged") from error
     return value

@@ -2,6 +2,7 @@
 
 import math
 import time
+from copy import deepcopy
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -77,11 +78,22 @@ class Training:
         return parameters | self.checkpoints.load_part(f"buffers-{start}")
 
     def _finish_epoch(self) -> None:
+        objective, first = self.update.objective, self.history.step
+        before = deepcopy(objective.state_dict())
+        try:
+            if first % self.epoch_steps == 0:
+                self.epochs.seeds.seed_torch("epoch", first, self.epochs.device)
+                with torch.no_grad():
+                    objective.start_epoch(self._class_means)
+            self._train_rest_of_epoch()
+        except Stopped:
+            if self.history.step == first:  # A resume will call `start_epoch` again.
+                objective.load_state_dict(before)
+            raise
+        self.update.check_replayable()
+
+    def _train_rest_of_epoch(self) -> None:
         history, epochs = self.history, self.epochs
-        if history.step % self.epoch_steps == 0:
-            epochs.seeds.seed_torch("epoch", history.step, epochs.device)
-            with torch.no_grad():
-                self.update.objective.start_epoch(self._class_means)
         self.update.network.start_training(self.trains_features)
         for batch in epochs.rest_of_epoch(history.step):
             self.monitor.check()

@@ -1,52 +1,13 @@
-"""Two convolutions that compute what the plain ones do, in less time."""
+"""Computes a small network's kernel gradients on a second CUDA stream."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-
-def opted_in() -> bool:
-    """Neither has run on a GPU yet, so neither is the default there."""
-    return os.environ.get("SKEWBENCH_EXPERIMENTAL") == "1"
-
-
-def _convolve(layer: nn.Conv2d, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    return nn.functional.conv2d(x, kernel, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
-
-
-class FrozenNormConvolution(nn.Module):
-    """A convolution and a BatchNorm with fixed statistics, as one convolution. All their parameters train.
-
-    It scales the kernel instead of the activations, which take half of a ResNet-50's step on a GPU.
-    """
-
-    def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
-        super().__init__()
-        self.convolution, self.norm = convolution, norm
-
-    def forward(self, x: Tensor) -> Tensor:
-        norm = self.norm
-        if x.is_cuda and not opted_in():
-            normalised: Tensor = norm(self.convolution(x))
-            return normalised
-        assert norm.running_mean is not None and norm.running_var is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        kernel = self.convolution.weight * scale.view(-1, 1, 1, 1)
-        return _convolve(self.convolution, x, kernel, norm.bias - norm.running_mean * scale)
-
-
-def fold_frozen_norms(resnet: nn.Module) -> None:
-    """For torchvision's ResNets, where each BatchNorm is declared right after its bias-free convolution."""
-    for module in list(resnet.modules()):
-        for (first_name, first), (second_name, second) in pairwise(list(module.named_children())):
-            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
-                setattr(module, first_name, FrozenNormConvolution(first, second))
-                setattr(module, second_name, nn.Identity())
+from skewbench.benchmark.engine.machine import wants_experimental
 
 
 class SideWork:
@@ -79,7 +40,7 @@ class _Overlapped(torch.autograd.Function):
         kernel = weight.to(x.dtype)
         ctx.save_for_backward(x, kernel)
         ctx.layer = layer
-        return _convolve(layer, x, kernel, None)
+        return layer._conv_forward(x, kernel, None)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None]:
@@ -104,7 +65,7 @@ def overlapping(network: nn.Module, side: SideWork) -> Iterator[None]:
     """Around one forward and backward pass; at its end the gradients are ready."""
     layers = [layer for layer in network.modules() if isinstance(layer, OverlappingConvolution)]
     for layer in layers:
-        layer.side = side if opted_in() else None
+        layer.side = side if wants_experimental() else None
     try:
         yield
     finally:
