@@ -3,6 +3,7 @@
 Each measurement has a process of its own. The images are 8×8, so that the time is the index's own. The
 small size is measured again and again while the large one runs, so that both meet the same load.
 Point TMPDIR at a RAM disk with 3 GB free, or only the small set may stay in the page cache.
+It exits 1 if the time grows 1.2 times as fast as the size, or a process needs over 2 GB.
 """
 
 import multiprocessing
@@ -12,6 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +61,8 @@ def measure(path: Path, cache: Path, step: str, fingerprint: str) -> Cost:
     return Cost(dataset.fingerprint, cpu_seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def compare(scratch: Path, layout: str, name: str) -> None:
+def compare(scratch: Path, layout: str, name: str) -> Iterator[tuple[float, float]]:
+    """Prints a row for each step, and gives its ratio and peak memory."""
     fingerprints = {"small": "", "large": ""}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
 
@@ -83,6 +86,7 @@ def compare(scratch: Path, layout: str, name: str) -> None:
                 f"| {smalls[0].peak_mb:.0f} | {large.peak_mb:.0f} |",
                 flush=True,
             )
+            yield large.cpu_seconds / small_seconds, large.peak_mb
 
 
 def main(small: int = 50_000, large: int = 500_000) -> None:
@@ -91,8 +95,8 @@ def main(small: int = 50_000, large: int = 500_000) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch, "small"), small)
         generate(Path(scratch, "large"), large)
-        compare(Path(scratch), "folders", "")
-        compare(Path(scratch), "manifest", "manifest.csv")
+        rows = [*compare(Path(scratch), "folders", ""), *compare(Path(scratch), "manifest", "manifest.csv")]
+    sys.exit(any(ratio > 1.2 * large / small or megabytes > 2000 for ratio, megabytes in rows))
 
 
 if __name__ == "__main__":

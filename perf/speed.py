@@ -17,6 +17,7 @@ from skewbench.benchmark.pool import KEEP_FREED_MEMORY
 
 SEVEN = ["supcon", "dro-shared", "dro-sqrt", "dro-learned", "pcl", "pcl-no-head", "ce"]
 TRAIN_IMAGES, DOMAIN_BATCH = 10_847, 96
+LAYOUT = "{} at once, {} loader workers, {} threads"
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -92,7 +93,10 @@ class Benchmark:
         """(runs at once, loader workers, threads), by the time of two one-epoch runs."""
         layouts = [(1, 0, 2), (1, 1, 2), (2, 0, 1), (2, 1, 1)]
         assert self.cifar
-        return min(layouts, key=lambda layout: self.baselines(["ce"] * 2, (1, 0, 0), *layout)["seconds"])
+        seconds = {layout: self.baselines(["ce"] * 2, (1, 0, 0), *layout)["seconds"] for layout in layouts}
+        for layout, taken in seconds.items():
+            print(f"Two one-epoch baseline runs, {LAYOUT.format(*layout)}: {taken:.3g} s", flush=True)
+        return min(seconds, key=seconds.get)
 
     def cpu_grid(self, work, methods, seeds):
         lengths = main, refine, head = [round(self.options.scale * length) for length in (30, 10, 400)]
@@ -103,8 +107,7 @@ class Benchmark:
         count = len(seeds) * sum(
             main * TRAIN_IMAGES + extra.get(name.partition("-")[0], 0) for name in methods
         )
-        note = "{} runs at once, {} loader workers, {} threads".format(*self.best_cpu_layout)
-        show(f"{work}, {main} epochs", count, ours, baseline, note)
+        show(f"{work}, {main} epochs", count, ours, baseline, LAYOUT.format(*self.best_cpu_layout))
 
     def two_ce(self):
         self.cpu_grid("2 cores, two ce runs on cifar-short", ["ce"], seeds=(0, 1))

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import JsonValue
 from rich.console import Console
@@ -88,23 +88,33 @@ def run(
     return 0 if finished else 1
 
 
-def report(grid: str | Path | None = None, out: str | Path = "runs") -> list[Path]:
-    """Writes the report of one grid, or of each grid in the store, and returns the folders."""
-    from skewbench.results import write_report
+def report(
+    grid: str | Path | None = None,
+    out: str | Path = "runs",
+    *,
+    spread: Literal["std", "sem", "domainbed"] = "std",
+    many_above: int = 100,
+    few_below: int = 20,
+    figures: bool = True,
+) -> list[Path]:
+    """`skewbench report`: writes the report of one grid, or of each in the store, and returns the folders."""
+    from skewbench.results import ReportOptions, write_report
+
+    store, options = Store.at(out), ReportOptions(spread, many_above, few_below, figures)
+    return [write_report(store, manifest, options) for manifest in store.manifests(grid)]
+
+
+def load_results(
+    grid: str | Path | None = None, out: str | Path = "runs", *, many_above: int = 100, few_below: int = 20
+) -> "pd.DataFrame":
+    """The rows of a grid's `runs.csv`. The name may be left out if the store has only one."""
+    from skewbench.results import ReportOptions, load_runs
 
     store = Store.at(out)
-    return [write_report(store, manifest) for manifest in store.manifests(grid)]
-
-
-def load_results(grid: str | Path | None = None, out: str | Path = "runs") -> "pd.DataFrame":
-    """The rows of `runs.csv` for one grid, or for all in the store, with a `grid` column."""
-    import pandas as pd
-
-    from skewbench.results import load_runs
-
-    store = Store.at(out)
-    frames = [load_runs(store, manifest).assign(grid=manifest.name) for manifest in store.manifests(grid)]
-    return pd.concat(frames, ignore_index=True)
+    manifest, *others = store.manifests(grid)
+    if others:  # Grids share runs, which one table of all would count several times.
+        raise InputError(f"name one of the grids in {store.root}: {', '.join(sorted(store.names('grids')))}")
+    return load_runs(store, manifest, ReportOptions(many_above=many_above, few_below=few_below))
 
 
 def _plain(value: Any) -> Any:

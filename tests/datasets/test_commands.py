@@ -65,3 +65,10 @@ def test_verify_exits_2_on_a_differing_copy(tmp_path):
     assert done.returncode == 2
     assert "photo has 10 images, not 1,670" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_verify_holds_out_only_the_domains_that_have_test_images(tmp_path):
+    parts = ("art/train", "art/test", "photo/train")
+    tree(tmp_path, numbered({f"{part}/{label}": 5 for part in parts for label in ("cat", "dog")}))
+    output = data("verify", "folder", "--data", tmp_path)
+    assert "target art" in output and "target photo" not in output and "every check passes" in output

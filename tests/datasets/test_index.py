@@ -53,11 +53,10 @@ def test_a_copy_elsewhere_has_the_same_fingerprint(own, root, tmp_path):
         lambda root: write(root / NAMES[0], picture("other")),
     ],
 )
-def test_a_change_is_noticed_and_stops_older_jobs(own, root, source, change):
+def test_a_change_is_noticed_and_older_jobs_keep_their_index(own, root, source, change):
     change(root)
     assert own(root).fingerprint != source.fingerprint
-    with pytest.raises(InputError, match="changed since the launch"):
-        reopen_dataset(source)
+    assert reopen_dataset(source).ids == NAMES
 
 
 def test_a_change_that_keeps_size_and_modification_time_is_noticed(own, root):

@@ -144,6 +144,10 @@ def test_accents_are_one_spelling(own, root):
         (["a/x/1.png", "b/x/1.png", "b/1.png"], "b/1.png does not fit"),
         (["cat/train/1.png", "cat/test/1.png"], "does not fit"),
         ([f"{s}/{d}/{c}/1.png" for s in ("train", "test") for d in "ab" for c in "xy"], "class is not clear"),
+        *(
+            ([f"{top}/{label}/1.png" for top in tops for label in "xy"], "could be a split or a domain")
+            for tops in (("train", "eval"), ("seg_train", "seg_test"), ("TrainSet", "TestSet"))
+        ),
         (["all/a/1.png", "all/b/1.png"], "single domain 'all'"),
         (["a/1.png", "a/2.png"], "only one class"),
         (["a/1.png", "b/1.png"], "none can be set aside"),

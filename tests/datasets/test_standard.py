@@ -115,7 +115,18 @@ def test_images_are_in_the_order_of_torchvisions_image_folder(folders):
 def test_a_truncated_jpeg_in_a_standard_dataset_is_kept_and_named(folders, caplog):
     write(folders.data / "VLCS/a/cat/cut.jpg", encoded(Image.radial_gradient("L"), "JPEG")[:-500])
     assert open_dataset("vlcs", folders, accept_nonstandard=True).read(0).size == (256, 256)
-    assert "a/cat/cut.jpg is damaged" in caplog.text
+    assert "as in DomainBed: a/cat/cut.jpg" in caplog.text
+
+
+def test_a_copy_with_many_damaged_images_stays_non_standard_until_mended(folders, redeclare):
+    redeclare("vlcs", classes=("cat",), editions={None: {"a": (1,)}})
+    path, whole = folders.data / "VLCS/a/cat/cut.jpg", encoded(Image.radial_gradient("L"), "JPEG")
+    write(path, whole[:-500])
+    for _ in range(2):
+        with pytest.raises(InputError, match="1 images are damaged"):
+            open_dataset("vlcs", folders)
+    write(path, whole)
+    assert open_dataset("vlcs", folders).deviation is None
 
 
 def test_an_existing_copy_is_only_read_and_may_be_named_itself(folders):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -118,6 +119,10 @@ def test_bad_sweeps_are_refused_by_name(sweep, grid, tmp_path):
     import_domainbed(grid.store, sweep)
     write_run(tmp_path / "other" / "run", 0, (0.5, 0.5), algorithm="CORAL")
     assert "another --name" in refusal(tmp_path / "other", "sweep")
+    shutil.copytree(sweep, tmp_path / "rerun")
+    log = tmp_path / "rerun" / "run0" / "results.jsonl"
+    log.write_text(re.sub(r'(_acc": )[\d.]+', r"\g<1>0.25", log.read_text()))
+    assert "has other results for" in refusal(tmp_path / "rerun", "sweep")
     write_run(sweep / "twin", 0, (0.5, 0.5))
     assert "are the same run" in refusal(sweep)
     (sweep / "twin" / "results.jsonl").write_text('{"step": 0}\n')

@@ -62,3 +62,9 @@ def test_the_published_average_needs_every_domain(grid):
 def test_published_domains_agree_with_their_average():
     for entry in (entry for entry in PUBLISHED if entry.domains):
         assert fmean(entry.domains) == pytest.approx(entry.groups["all"], abs=0.08), entry
+
+
+@pytest.mark.parametrize(("edition", "tables"), [("papers", 1), ("2021 annotations", 0)])
+def test_only_the_papers_edition_is_compared(grid, edition, tables):
+    grid.finish(grid.plan(STANDARD, "ce", 0), {"test": 40}, split={"edition": edition})
+    assert len(list(tables_of(grid).glob("*published.md"))) == tables

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
+import skewbench
 from skewbench.core.errors import InputError
 from skewbench.results import ReportOptions, load_runs, write_report
-from tests.results.reading import cells, tables_of
-from tests.results.synthetic import DOMAINS, LONG_TAIL, changed, simulate
+from tests.results.reading import caption, cells, tables_of
+from tests.results.synthetic import DOMAINS, LONG_TAIL, Grid, changed, simulate
 
 TABLES_ONLY = ReportOptions(figures=False)
 
@@ -112,3 +113,24 @@ def test_a_folder_that_cannot_be_the_reports_is_refused(grid):
     (grid.store.root / "reports").touch()
     with pytest.raises(InputError, match="cannot write"):
         tables_of(grid)
+
+
+def test_loaded_results_are_one_grids_and_say_which_data_they_come_from(grid):
+    run = grid.plan(changed(LONG_TAIL, split_seed=3), "ce", 0)
+    grid.finish(run, {"test": (90, 80, 40, 30, 20, 10)}, split={"deviation": "an image is missing"})
+    grid.manifest()
+    runs = skewbench.load_results(out=grid.store.root, many_above=50).set_index("group")
+    assert runs.loc["many", ["accuracy", "split_seed", "deviation"]].tolist() == [
+        pytest.approx(70),
+        3,
+        "an image is missing",
+    ]
+    Grid(grid.store.root, "second").manifest()
+    with pytest.raises(InputError, match="name one of the grids"):
+        skewbench.load_results(out=grid.store.root)
+
+
+def test_a_caption_names_the_methods_that_had_no_search(grid):
+    for method, draw in (("ce", 0), ("pcl", 0), ("pcl", 1)):
+        grid.finish(grid.plan(LONG_TAIL, method, 0, draw=draw), {"val": 50, "test": 40})
+    assert "best of up to 2 draws. Not searched: ce." in caption(tables_of(grid), "lt-groups-last")

@@ -123,3 +123,14 @@ def test_other_seeds_add_to_a_live_launch_but_an_edited_grid_replaces_it(tmp_pat
     feeder = SimpleNamespace(grid="g", jobs=[SimpleNamespace(grid="g")])
     kept = _supersede(ledger, feeder, Launch(site=site, definition=definition, finals=["seed 1"], stages=()))
     assert kept == list(ledger.launches("g").values()) == [earlier] * goes_on
+
+
+@pytest.mark.parametrize(("definition", "launches"), [("d", 1), ("edited", 0)])
+def test_an_edited_grid_replaces_a_launch_even_with_nothing_to_train(
+    launched, tmp_path, definition, launches
+):
+    launched("")
+    store = Store.at(tmp_path / "runs")
+    plan = SimpleNamespace(manifest=Manifest(name="g", definition=definition, tasks=(), runs=()), jobs={})
+    assert launch._launch(plan, store, Profile()) is None
+    assert len(Ledger(store).launches("g")) == launches

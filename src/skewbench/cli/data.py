@@ -43,7 +43,7 @@ def verify(name: Name, data: Data = None) -> None:
     dataset = _open(name, data, accept_nonstandard=True, reread=True)
     print(_headline(dataset), *_counts(dataset), sep="\n")
     faults = []
-    targets: list[tuple[str, ...]] = [(domain,) for domain in dataset.domains]
+    targets: list[tuple[str, ...]] = [(domain,) for domain in dataset.testable_domains]
     for held_out in targets or [()]:
         try:
             found = dataset.split(SplitSpec(held_out=held_out))
@@ -56,7 +56,8 @@ def verify(name: Name, data: Data = None) -> None:
         faults.insert(0, _differs(dataset))
     if faults:
         raise InputError("\n".join(faults))
-    print("Every image decodes, and every check passes.")
+    in_part = f" ({len(dataset.damaged):,} only in part)" if dataset.damaged else ""
+    print(f"Every image decodes{in_part}, and every check passes.")
 
 
 @commands.command()

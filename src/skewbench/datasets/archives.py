@@ -18,8 +18,7 @@ def unpack(archive: Path, folder: Path) -> None:
     try:
         with progress(f"unpacking {archive.name}", None):
             if archive.name.endswith((".tar", ".tar.gz")):
-                with tarfile.open(archive) as tar:
-                    tar.extractall(folder, filter="data")
+                _unpack_tar(archive, folder)
             elif archive.suffix == ".zip":
                 with zipfile.ZipFile(archive) as zipped:
                     zipped.extractall(folder, [_inside(name) for name in zipped.namelist()])
@@ -35,6 +34,19 @@ def _inside(name: str) -> str:
     if name.startswith("/") or ".." in PurePosixPath(name).parts:
         raise ValueError(f"{name!r} would be written outside the destination")
     return name
+
+
+def _unpack_tar(archive: Path, folder: Path) -> None:
+    # Not `extractall(filter="data")`, which Debian 12's Python 3.11.2 lacks.
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            target = folder / _inside(member.name)
+            if member.isfile() and (content := tar.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+            elif not member.isdir():
+                raise ValueError(f"{member.name!r} is no plain file, and could lead outside the destination")
 
 
 def _unpack_parquet(archive: Path, folder: Path) -> None:

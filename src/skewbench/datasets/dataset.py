@@ -41,6 +41,7 @@ class Dataset:
         """How an accepted copy differs from the standard one."""
         self.edition = index.edition
         """Which one this is, of a dataset that has several standard copies."""
+        self.damaged = index.damaged
         self._takes_imbalance = declaration.takes_imbalance
         self._index = index
         self._folders = folders
@@ -54,6 +55,13 @@ class Dataset:
         if (pixels := load_pixels(self._index, self._folders)) is None:
             raise InputError(f"{self._folders.cache} has lost the images of {self.name}; run the grid again")
         return pixels
+
+    @property
+    def testable_domains(self) -> list[str]:
+        """Those that can be held out: all, unless the user's splits give some no test images."""
+        catalogue = self._index.catalogue
+        tested = set(self.domain_ids[catalogue.given_as("test") | catalogue.given_as(None)].tolist())
+        return [domain for number, domain in enumerate(self.domains) if number in tested]
 
     def read(self, index: int) -> Image.Image:
         """In RGB at its own size. Threads may call this at once."""

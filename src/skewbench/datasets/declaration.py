@@ -44,6 +44,12 @@ class Declaration(ABC):
             )
         return "; ".join(differences) or None
 
+    def with_damage(self, request: Request, index: Index, differences: list[str]) -> str | None:
+        """`deviation` once the images are read. Standard copies have a few damaged ones, but not 1%."""
+        if 100 * len(index.damaged) > len(index.digests):
+            differences = [*differences, f"{len(index.damaged):,} images are damaged"]
+        return self.deviation(request, index.catalogue.root, differences)
+
     def missing(self, what: str, advice: str) -> InputError:
         return InputError(
             f"{self.name}: {what}.\n{advice}\n"

@@ -54,8 +54,9 @@ class DomainFolders(Declaration):
         hint = ""
         if self.duplicates:
             hint = f"If it still has its duplicates, put {self.duplicates.url} in {request.folders.data}.\n"
-        deviation = self.deviation(request, root, differences[edition], hint)
+        self.deviation(request, root, differences[edition], hint)  # Refuses before the long scan.
         index = scan(catalogue, request.memo)
+        deviation = self.with_damage(request, index, differences[edition])
         return replace(index, deviation=deviation, edition=None if deviation else edition)
 
     def _missing(self, folders: Folders, reason: str = "") -> InputError:

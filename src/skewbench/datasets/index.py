@@ -16,7 +16,7 @@ from skewbench.datasets.catalogue import Catalogue, Indices
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 DIGEST_BYTES = 16
 COLUMNS = ("labels", "domain_ids", "given", "list_ids", "lines")
 
@@ -31,6 +31,8 @@ class Index:
     fingerprint: str
     deviation: str | None = None
     edition: str | None = None
+    damaged: frozenset[str] = frozenset()
+    """The files that load only in part."""
 
     def originals(self) -> Indices:
         """For each image, the first one that has the same content."""
@@ -68,6 +70,7 @@ def save_index(index: Index, path: Path) -> None:
         "fingerprint": index.fingerprint,
         "deviation": index.deviation,
         "edition": index.edition,
+        "damaged": sorted(index.damaged),
     }
     arrays: dict[str, Any] = {name: getattr(catalogue, name) for name in COLUMNS}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
@@ -98,4 +101,5 @@ def load_index(path: Path) -> Index | None:
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
         log.warning("%s is damaged and counts as missing", path)
         return None
-    return Index(catalogue, digests, stamps, header["fingerprint"], header["deviation"], header["edition"])
+    facts = header["fingerprint"], header["deviation"], header["edition"], frozenset(header["damaged"])
+    return Index(catalogue, digests, stamps, *facts)

@@ -1,5 +1,6 @@
 """Tells from the user's folders what each level means, and refuses a layout that could mean two things."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def _levels(examples: Examples) -> tuple[str, ...]:
         levels = ("domain", "split", "class")
     elif 2 * sum(len(folder) > 1 for folder in examples) > len(examples):
         levels = ("domain", "class")
+        _refuse_splits_as_domains(examples)
     else:
         levels = ("class",)
     shape = "".join(f"<{level}>/" for level in levels)
@@ -56,6 +58,16 @@ def _has_splits(examples: Examples, depth: int) -> bool:
     return len({ROLE_WORDS[name] for name in names if name in ROLE_WORDS}) > 1 or (
         bool(names) and names <= set(ROLE_WORDS)
     )
+
+
+def _refuse_splits_as_domains(examples: Examples) -> None:
+    """Holding out `seg_train` would train on the user's test set."""
+    for folder, example in examples.items():
+        if folder and ROLE_WORDS.keys() & re.split(r"[^a-z]+|set", folder[0].casefold()):
+            raise InputError(
+                f"{example}: {folder[0]!r} could be a split or a domain. Call the splits train, val and "
+                "test; or, if these are domains, rename it or list the images in a CSV manifest"
+            )
 
 
 def _refuse_hidden_level(examples: Examples, levels: tuple[str, ...], shape: str) -> None:

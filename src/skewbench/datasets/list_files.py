@@ -66,7 +66,7 @@ class ListFiles(Declaration):
             paths[role], lines[role] = path, read_list(path)
             differences += _differences(path, lines[role], published)
         _refuse_repeats(lines, paths)
-        deviation = self.deviation(request, paths["train"].parent, differences)
+        self.deviation(request, paths["train"].parent, differences)  # Refuses before the long scan.
         everything = [line for listed in lines.values() for line in listed]
         root, layouts = self._find_images(everything, request.folders)
         names = _class_names(everything)
@@ -77,7 +77,8 @@ class ListFiles(Declaration):
                 file = _located(path_as_listed, layouts[path_as_listed.partition("/")[0]])
                 entries.append(Entry(path_as_listed, names[label], "", role, file, listed_in, number))
         catalogue = Catalogue.of(entries, root, "domainbed", list(names.values()))
-        return replace(scan(catalogue, request.memo), deviation=deviation)
+        index = scan(catalogue, request.memo)
+        return replace(index, deviation=self.with_damage(request, index, differences))
 
     def _find_list(self, download: Download, folders: Folders) -> Path | None:
         published_in = download.url.split("/")[-2]

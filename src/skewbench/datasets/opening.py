@@ -38,8 +38,9 @@ def open_dataset(
                 memo.unlink(missing_ok=True)
             index = declaration.index(Request(folders, path, accept_nonstandard, memo))
             # Running jobs read this file, so it is replaced only when it must be.
-            if _facts(index) != _facts(load_index(cached)):
-                save_index(index, cached)
+            for_jobs = cached.with_suffix(f".{index.fingerprint}.npz")
+            if _facts(index) != _facts(load_index(for_jobs)):
+                save_index(index, for_jobs)
     except OSError as error:
         raise InputError(f"{name}: {error.filename}: {error.strerror}") from None
     return Dataset(declaration, index, folders)
@@ -49,14 +50,13 @@ def reopen_dataset(source: DataSource) -> Dataset:
     """The dataset as it was at launch, without a look at its folders."""
     declaration = _declaration(source.dataset)
     cached = _index_path(declaration, source.folders, _anchored(source.path) if source.path else None)
+    cached = cached.with_suffix(f".{source.fingerprint}.npz")
     index = load_index(cached)
     if index is None:
         raise InputError(
             f"the index of {source.dataset} is not at {cached}. Run the grid again; on a cluster, "
             "SKEWBENCH_CACHE must name a folder that every node sees"
         )
-    if index.fingerprint != source.fingerprint:
-        raise InputError(f"the data of {source.dataset} has changed since the launch; run the grid again")
     return Dataset(declaration, index, source.folders)
 
 
@@ -81,4 +81,4 @@ def _facts(index: Index | None) -> tuple[object, ...]:
         return ()
     catalogue = index.catalogue
     places = catalogue.root, catalogue.files, catalogue.list_files, catalogue.lines.tobytes()
-    return index.fingerprint, index.deviation, index.edition, *places
+    return index.deviation, index.edition, *places

@@ -4,6 +4,7 @@ import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -30,25 +31,30 @@ def stamp(path: str | os.PathLike[str]) -> tuple[int, int, int]:
 
 def scan(catalogue: Catalogue, memo: Path) -> Index:
     stamps = _stamps(catalogue)
-    digests = _remembered(catalogue, stamps, memo)
+    digests, damaged = _remembered(catalogue, stamps, memo)
     if len(unread := np.flatnonzero(~digests.any(axis=1))):
         try:
-            _read_all(catalogue, unread, digests)
+            _read_all(catalogue, unread, digests, damaged)
         finally:
             # Also after a bad image or Ctrl-C, so that the next attempt reads only what is left.
-            save_index(Index(catalogue, digests.copy(), stamps, fingerprint=""), memo)
-    return Index(catalogue, digests, stamps, fingerprint(catalogue, digests))
+            save_index(Index(catalogue, digests.copy(), stamps, "", damaged=frozenset(damaged)), memo)
+    if damaged:
+        names = some(sorted(damaged), ", ")
+        log.warning("in %s, damaged and loaded as far as they go, as in DomainBed: %s", catalogue.root, names)
+    return Index(catalogue, digests, stamps, fingerprint(catalogue, digests), damaged=frozenset(damaged))
 
 
-def _remembered(catalogue: Catalogue, stamps: Indices, memo: Path) -> NDArray[np.uint8]:
-    """The digests of the files that are as they were when last read; zeros for the others."""
+def _remembered(catalogue: Catalogue, stamps: Indices, memo: Path) -> tuple[NDArray[np.uint8], set[str]]:
+    """The digests of the files that are as when last read, zeros for the others, and the damaged ones."""
+    damaged: set[str] = set()
     digests = np.zeros((len(stamps), DIGEST_BYTES), dtype=np.uint8)
     earlier = load_index(memo)
     if earlier and earlier.catalogue.root == catalogue.root:
         before = _positions(catalogue.files, earlier.catalogue.files)
         unchanged = (before >= 0) & (earlier.stamps[before] == stamps).all(axis=1)
         digests[unchanged] = earlier.digests[before[unchanged]]
-    return digests
+        damaged = set(earlier.damaged.intersection(compress(catalogue.files, unchanged)))
+    return digests, damaged
 
 
 def _positions(files: list[str], among: list[str]) -> Indices:
@@ -73,13 +79,13 @@ def _stamps(catalogue: Catalogue) -> Indices:
     return stamps
 
 
-def _read_all(catalogue: Catalogue, indices: Indices, digests: NDArray[np.uint8]) -> None:
+def _read_all(catalogue: Catalogue, indices: Indices, digests: NDArray[np.uint8], damaged: set[str]) -> None:
     batches = [indices[start : start + BATCH] for start in range(0, len(indices), BATCH)]
     faults = []
     with progress(f"checking {len(indices):,} images", len(indices)) as advance:
         pool = ThreadPoolExecutor(THREADS)
         try:
-            results = pool.map(partial(_read_batch, catalogue, digests), batches)
+            results = pool.map(partial(_read_batch, catalogue, digests, damaged), batches)
             for batch, found in zip(batches, results, strict=True):
                 faults += found
                 advance(len(batch))
@@ -88,15 +94,15 @@ def _read_all(catalogue: Catalogue, indices: Indices, digests: NDArray[np.uint8]
     _refuse(catalogue, faults, "unreadable")
 
 
-def _read_batch(catalogue: Catalogue, digests: NDArray[np.uint8], batch: Indices) -> list[tuple[int, str]]:
+def _read_batch(
+    catalogue: Catalogue, digests: NDArray[np.uint8], damaged: set[str], batch: Indices
+) -> list[tuple[int, str]]:
     faults = []
     for index in batch.tolist():
         try:
             content = (catalogue.root / catalogue.files[index]).read_bytes()
             if not is_whole(content, catalogue.decoding):
-                log.warning(
-                    "%s is damaged; as in DomainBed, it loads as far as it goes", catalogue.where(index)
-                )
+                damaged.add(catalogue.files[index])
             digests[index] = np.frombuffer(content_digest(content), dtype=np.uint8)
         except UnidentifiedImageError:
             faults.append((index, "not an image in a format that Pillow reads"))

@@ -14,8 +14,11 @@ from skewbench.datasets.messages import some
 log = logging.getLogger(__name__)
 
 TORCHVISION_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-# Pillow reads few of these. They count as images so that they are refused by name, not passed over.
-OTHER_SUFFIXES = (".gif", ".jfif", ".avif", ".jp2", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".dcm")
+# Pillow does not read the second row. Those count as images so that they are refused by name.
+OTHER_SUFFIXES = (
+    *(".gif", ".jfif", ".avif", ".jp2", ".j2k", ".jpx", ".tga", ".pcx", ".psd", ".ico", ".qoi", ".dds"),
+    *(".heic", ".heif", ".jxl", ".exr", ".dng", ".cr2", ".nef", ".dcm"),
+)
 CLUTTER_NAMES = frozenset({".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", ".git"})
 TEXT_SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".toml", ".yaml", ".yml", ".html", ".log")
 

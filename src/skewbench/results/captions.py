@@ -65,6 +65,9 @@ def _facts(results: TaskResults, rule: Selection | None) -> Iterable[str]:
         f", best of {'up to ' if len(draws) > 1 else ''}{draws[-1]} draws" if draws and draws[-1] > 1 else ""
     )
     yield f"Recipe {_recipe(task)}" + (f"; selection {rule_name(rule)}" if rule else "") + f"{search}."
+    if len(draws) > 1 and draws[0] == 1:
+        fixed = (row.method for row in results.rows if row.draws == 1 and row.source not in results.imports)
+        yield f"Not searched: {', '.join(dict.fromkeys(fixed))}."
     methods: dict[str, dict[str, None]] = defaultdict(dict)
     for row in results.rows:
         if row.overrides:

@@ -58,6 +58,10 @@ def import_domainbed(store: Store, sweep: Path, name: str | None = None) -> Impo
                 f"{grid} in {store.root} has runs that {sweep} lacks; import it under another --name"
             )
     for log, run in zip(logs, runs, strict=True):
+        stored = store.record(run.key)
+        if stored and log.folder.name not in left_out and stored.checkpoints != log.checkpoints:
+            raise InputError(f"{grid} has other results for {log.folder}; import it under another --name")
+    for log, run in zip(logs, runs, strict=True):
         if log.folder.name in left_out:
             store.record_path(run.key).unlink(missing_ok=True)
         else:

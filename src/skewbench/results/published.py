@@ -121,7 +121,8 @@ def published_for(results: TaskResults, row: Row) -> list[Published]:
     changed = {*task.overrides, *row.overrides, *row.variant} - HARMLESS_SETTINGS
     # Only DomainBed's numbers come from a search.
     searched = row.draws > 1 and task.recipe != "domainbed"
-    if changed or searched or results.deviations or task.split_seed or row.source:
+    other_data = results.deviations or results.editions - {"papers"}
+    if changed or searched or other_data or task.split_seed or row.source:
         return []
     backbone = (row.overrides | row.variant).get("network.backbone", task.backbone)
     return [

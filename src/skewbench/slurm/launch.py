@@ -13,6 +13,7 @@ from skewbench.benchmark.commit import current_commit
 from skewbench.benchmark.pending import pending_jobs
 from skewbench.core.errors import InputError
 from skewbench.core.jobs import StageJob
+from skewbench.core.manifest import Manifest
 from skewbench.core.store import Store
 from skewbench.slurm import report_job, sbatch, scheduler
 from skewbench.slurm.attempts import Attempts
@@ -118,6 +119,7 @@ def _launch(plan: "Plan", store: Store, profile: Profile) -> str | None:
     feeder = Feeder(ledger, grid, ledger.jobs(queue))
     pending = _pending(plan, store)
     if not pending:
+        _drop_other_definitions(ledger, plan.manifest)
         return None
     site = _site(profile, ledger.keep_code(), scheduler.largest_array())
     finals = tuple(dict.fromkeys(run.key for run in plan.manifest.runs))
@@ -153,6 +155,12 @@ def _launch(plan: "Plan", store: Store, profile: Profile) -> str | None:
         limit = ledger.refusal(grid)
         message += "; the rest follows as jobs end" + (f" ({limit})" if limit else "")
     return f"{message}. Job {report_id} will write {store.report_folder(grid)}"
+
+
+def _drop_other_definitions(ledger: Ledger, manifest: Manifest) -> None:
+    for path, earlier in ledger.launches(manifest.name).items():
+        if earlier.definition != manifest.definition:
+            path.unlink()
 
 
 def _supersede(ledger: Ledger, feeder: Feeder, launch: Launch) -> list[Launch]:

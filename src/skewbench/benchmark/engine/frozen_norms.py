@@ -6,6 +6,7 @@ Scaling the kernel spares scaling the activations, which takes half of a ResNet-
 from itertools import pairwise
 
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
 from skewbench.benchmark.engine.machine import wants_experimental
 
@@ -34,7 +35,8 @@ class _FoldingConvolution(nn.Conv2d):
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         kernel = self.weight * scale.view(-1, 1, 1, 1)
-        return self._conv_forward(input, kernel, norm.bias - norm.running_mean * scale)
+        bias = norm.bias - norm.running_mean * scale
+        return conv2d(input, kernel, bias, self.stride, self.padding, self.dilation, self.groups)
 
 
 class _FoldedNorm(nn.BatchNorm2d):

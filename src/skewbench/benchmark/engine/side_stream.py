@@ -40,7 +40,7 @@ class _Overlapped(torch.autograd.Function):
         kernel = weight.to(x.dtype)
         ctx.save_for_backward(x, kernel)
         ctx.layer = layer
-        return layer._conv_forward(x, kernel, None)
+        return nn.functional.conv2d(x, kernel, None, layer.stride, layer.padding)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None]:
