@@ -1,12 +1,13 @@
 """skewbench's side of `perf/speed.py`, one measurement per process.
 
-python -m perf.ours grid|steps|domainbed|input GRID.toml STORE [STEPS]
+python -m perf.ours grid|steps|profile|domainbed|input GRID.toml STORE [STEPS]
 """
 
 import json
 import statistics
 import sys
 import time
+from collections import Counter
 from itertools import chain, count
 
 import torch
@@ -18,6 +19,8 @@ from skewbench.benchmark.plan import Request, make_plan
 from skewbench.benchmark.preflight import preflight
 from skewbench.core.files import Folders
 from skewbench.core.store import Store
+
+KERNELS = {"conv": "convolutions", "batch_norm": "BatchNorm", "threshold": "ReLU", "clamp_min": "ReLU"}
 
 
 def now():
@@ -74,6 +77,19 @@ def steps(plan, store, length):
     }
 
 
+def profile(plan, store, length):
+    """The seconds of a step in each kind of CPU kernel."""
+    step = stepper(plan, plan.manifest.runs[0], store)
+    seconds_per_step(step, 5)
+    with torch.profiler.profile() as profiler:
+        seconds_per_step(step, length)
+    seconds = Counter()
+    for kernel in profiler.key_averages():
+        kind = next((kind for word, kind in KERNELS.items() if word in kernel.key), "the rest")
+        seconds[kind] += kernel.self_cpu_time_total / 1e6 / length
+    return {"step_seconds": dict(seconds.most_common())}
+
+
 def domainbed(plan, store, length, update=True):
     step = stepper(plan, plan.manifest.runs[0], store, update)
     seconds_per_step(step, 10)
@@ -84,6 +100,7 @@ if __name__ == "__main__":
     work = {
         "grid": grid,
         "steps": steps,
+        "profile": profile,
         "domainbed": domainbed,
         "input": lambda *args: domainbed(*args, False),
     }

@@ -125,6 +125,11 @@ class Benchmark:
         ratios = ", ".join(f"{name} {seconds / ce:.3f}x" for name, seconds in times["step_seconds"].items())
         print(f"A step on {recipe} against ce's {1000 * ce:.3g} ms: {ratios}", flush=True)
 
+    def profile(self):
+        kinds = self.ours("profile", self.cifar, "cifar-short", ["ce"], {}, 30, cores=1)["step_seconds"]
+        shares = ", ".join(f"{kind} {seconds / sum(kinds.values()):.0%}" for kind, seconds in kinds.items())
+        print(f"A ce step on cifar-short, by kernel: {shares}", flush=True)
+
     def per_step(self, work, title, steps, worker_counts, cores):
         # Untrained weights take the same time, and need no download.
         ours = self.ours(
@@ -161,7 +166,7 @@ class Benchmark:
 
 def main():
     rows = {
-        False: ["steps", "input", "two_ce", "seven_methods"],
+        False: ["steps", "profile", "input", "two_ce", "seven_methods"],
         True: ["steps", "cifar_standard", "domainbed"],
     }
     parser = argparse.ArgumentParser(description=__doc__)
