@@ -28,6 +28,7 @@ from skewbench.core.settings import validated
 from skewbench.core.store import Store
 from skewbench.methods.base import Train
 from skewbench.methods.external import describe_user_error
+from skewbench.methods.registry import find_method
 
 TASKS = {
     "long tail": 'dataset = "digits-lt"\nrecipe = "quick"',
@@ -58,16 +59,24 @@ class StopsAt(StageControl):
         super().check()
 
 
+def own_settings(reference: str) -> dict[str, JsonValue]:
+    """The method's `check_settings`, as grid keys."""
+    named = find_method(reference)
+    return {f"{named.name}.{name}".lower(): value for name, value in named.kind.check_settings.items()}
+
+
 def check_method(reference: str, overrides: Mapping[str, JsonValue]) -> Iterator[tuple[str, str | None]]:
     """Each promise, with what is wrong or None. A kind of task that the method cannot run on is left out."""
     plan, refusal = None, None
+    settings = (
+        SETTINGS | own_settings(reference) | {key.strip().lower(): value for key, value in overrides.items()}
+    )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         whole, resumed = Store(folder / "whole"), Store(folder / "resumed")
         for kind, task in TASKS.items():
             # The grid's own method has all three schedules, so none of the settings is idle.
             (grid := folder / "check.toml").write_text(f'methods = ["dro-control"]\n[[task]]\n{task}\n')
-            settings = SETTINGS | dict(overrides)
             try:
                 plan = make_plan(
                     Request(grid, Folders.find(), methods=[reference], overrides=settings, download=True)

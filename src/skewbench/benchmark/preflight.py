@@ -40,8 +40,8 @@ def preflight(plan: Plan, stages: Sequence[PlannedStage]) -> None:
                 "augment = 'domain'"
             )
         if network.pretrained and network.weights is None:
-            create_backbone(network.backbone)  # An unknown name is the likelier cause.
-            path = weights_path(network.backbone, planned.data.folders.cache)
+            check_backbones([planned])  # An unknown name is the likelier cause.
+            path = weights_path(network.weights_name, planned.data.folders.cache)
             raise InputError(
                 f"the weights of {network.backbone} are not at {path}, and SKEWBENCH_OFFLINE is set"
             )
@@ -50,8 +50,9 @@ def preflight(plan: Plan, stages: Sequence[PlannedStage]) -> None:
 
 def check_backbones(stages: Sequence[PlannedStage]) -> None:
     """The part of `preflight` that a dry run can afford."""
-    for name in {planned.recipe.network.backbone for planned in stages}:
-        create_backbone(name)
+    networks = (planned.recipe.network for planned in stages)
+    for network in {network.backbone: network for network in networks}.values():
+        create_backbone(network.backbone, network.architecture)
 
 
 def _has_validation(dataset: Dataset, spec: SplitSpec) -> bool:

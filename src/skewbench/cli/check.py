@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from skewbench.cli.options import Overrides, parse_overrides
+from skewbench.core.text import settings_text
 
 commands = typer.Typer()
 
@@ -17,8 +18,10 @@ def check(
     settings: Overrides = None,
 ) -> None:
     """Try a method on the embedded digits: it must learn, resume exactly and have a complete key."""
-    from skewbench.benchmark.contract import check_method
+    from skewbench.benchmark.contract import check_method, own_settings
 
+    if own := own_settings(method):
+        print(f"For these short runs the method sets {settings_text(own)}.")
     kept = True
     for promise, fault in check_method(method, parse_overrides(settings)):
         print(f"FAILED  {promise}: {fault}" if fault else f"ok      {promise}", flush=True)

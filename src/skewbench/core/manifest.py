@@ -122,6 +122,8 @@ class Run(Stored):
     """
     code: str | None = None
     """The hash of the files of a user's method."""
+    backbone_code: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The same for a user's backbone."""
     departures: tuple[Departure, ...] = Field(default=(), exclude_if=lambda value: not value)
     """What it changes that the task's other rows share."""
     stale: bool = False
@@ -130,6 +132,10 @@ class Run(Stored):
     @property
     def key(self) -> str:
         return self.stages[-1]
+
+    @property
+    def codes(self) -> set[str]:
+        return {code for code in (self.code, self.backbone_code) if code}
 
     @property
     def variant_label(self) -> str:
@@ -159,7 +165,7 @@ class Manifest(Stored):
     claims: tuple[Claim, ...] = ()
     """Each with `task` set to a task's label."""
     sources: dict[str, dict[str, str]] = {}
-    """For each `code` of a run, the path and the hash of each file."""
+    """For each of the runs' `codes`, the path and the hash of each file."""
     descriptions: dict[str, str] = {}
     """One line on each of the user's own methods, from its docstring."""
     tables: tuple[TableSpec, ...] = ()

@@ -1,4 +1,4 @@
-"""The files of a user's method: whether they have changed, and the store's copy of them."""
+"""The files of a user's method or backbone: whether they have changed, and the store's copy of them."""
 
 import hashlib
 import os
@@ -7,10 +7,16 @@ from pathlib import Path
 
 from skewbench.core.errors import InputError
 from skewbench.core.files import publish
+from skewbench.core.settings import digest as settings_digest
 
 
 def source_digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def code_hash(files: Mapping[str, str]) -> str:
+    """Of their contents alone."""
+    return settings_digest(sorted(files.values()))
 
 
 def edited(files: Mapping[str, str]) -> bool:

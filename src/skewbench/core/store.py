@@ -55,7 +55,7 @@ class Store:
         return self.root / "predictions" / f"{key}.npz"
 
     def source_folder(self, code: str) -> Path:
-        """A copy of the files of a user's method, by their hash."""
+        """A copy of the files of a user's method or backbone, by their hash."""
         return self.root / "sources" / code
 
     def log_path(self, key: str) -> Path:
@@ -158,10 +158,10 @@ def _is_own(manifest: Manifest | None, name: str) -> TypeGuard[Manifest]:
 
 
 def _with_edits(manifest: Manifest) -> Manifest:
-    """Marks the runs whose method's files have been edited since they were launched."""
+    """Marks the runs whose method's or backbone's files have been edited since they were launched."""
     if not (outdated := {code for code, files in manifest.sources.items() if edited(files)}):
         return manifest
-    runs = (run.model_copy(update={"stale": True}) if run.code in outdated else run for run in manifest.runs)
+    runs = (run.model_copy(update={"stale": True}) if run.codes & outdated else run for run in manifest.runs)
     return manifest.model_copy(update={"runs": tuple(runs)})
 
 

@@ -71,7 +71,7 @@ def _find(store: Store) -> Iterator[tuple[str, list[Path]]]:
     for key, path in folders["checkpoints"].items():
         if key in needed and (record := store.record(key)) and has_weights(record, store, verify=True):
             yield f"{key}  checkpoints of a finished stage", [path]
-    codes = {run.code for manifest in manifests for run in manifest.runs}
+    codes = {code for manifest in manifests for run in manifest.runs for code in run.codes}
     yield (
         "copies of methods' files",
         [path for code, path in hashed(store, "sources").items() if code not in codes],

@@ -210,7 +210,7 @@ class Adjust:
 Stage = Train | Adjust
 
 
-Need = Literal["domains", "images", "resnet", "untrained-resnet", "transformer"]
+Need = Literal["domains", "images", "blocks", "resnet", "untrained-resnet", "transformer"]
 
 
 class Method(Settings):
@@ -221,6 +221,8 @@ class Method(Settings):
     """A launch leaves it out of a task that lacks one, and says so."""
     search_ranges: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """By field, as a grid's `[search]` has them."""
+    check_settings: ClassVar[Mapping[str, Any]] = {}
+    """By field, for `skewbench check`, whose runs have 121 steps of SGD: too few for a long warm-up."""
     mixes_images: ClassVar[bool] = False
     """Tables then mark it as having an augmentation of its own, as they do for `views`."""
 

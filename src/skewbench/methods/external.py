@@ -1,4 +1,4 @@
-"""Loads a user's own method, and hashes its code so that an edit is never mistaken for finished work."""
+"""Loads a user's method or backbone, and hashes its code so that an edit is never taken for finished work."""
 
 import importlib
 import importlib.util
@@ -10,27 +10,30 @@ from contextlib import suppress
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.settings import digest
 from skewbench.core.sources import source_digest
-from skewbench.methods.base import Method
 
+BASES = {"method": "skewbench.methods.Method", "backbone": "torch.nn.Module"}
+Kind = TypeVar("Kind")
 _loaded_as: dict[Path, str] = {}
 """The hash that each source file had when this process imported it."""
 
 
-def load_external(reference: str, folder: Path) -> tuple[str, type[Method], Path, dict[str, str]]:
+def load_class(
+    reference: str, folder: Path, base: type[Kind], what: str
+) -> tuple[str, type[Kind], Path, dict[str, str]]:
     """The absolute reference, the class, the folder that it is imported from, and the hash of each file."""
     where, _, name = (part.strip() for part in reference.rpartition(":"))
     try:
         if where.endswith(".py"):
             file = (folder / Path(where.replace("\\", "/")).expanduser()).resolve()
             if not file.is_file():
-                raise InputError(f"method {reference}: there is no file {file}")
+                raise InputError(f"{what} {reference}: there is no file {file}")
             where, root, sources = str(file), file.parent, _local_imports(file.parent, file)
             _forget_edited(sources)
             if str(root) not in sys.path:
@@ -45,17 +48,17 @@ def load_external(reference: str, folder: Path) -> tuple[str, type[Method], Path
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot load method {reference}: {describe_user_error(error)}") from None
-    methods = {
+        raise InputError(f"cannot load {what} {reference}: {describe_user_error(error)}") from None
+    kinds = {
         key: value
         for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Method) and value is not Method
+        if isinstance(value, type) and issubclass(value, base) and value is not base
     }
-    if not methods:
-        raise InputError(f"{where} defines no subclass of skewbench.methods.Method")
-    if name not in methods:
-        raise InputError(f"{where}: {unknown('method class', name, methods)}")
-    return f"{where}:{name}", methods[name], root, {str(file): _loaded_as[file] for file in sources}
+    if not kinds:
+        raise InputError(f"{where} defines no subclass of {BASES[what]}")
+    if name not in kinds:
+        raise InputError(f"{where}: {unknown(f'{what} class', name, kinds)}")
+    return f"{where}:{name}", kinds[name], root, {str(file): _loaded_as[file] for file in sources}
 
 
 def describe_user_error(error: BaseException) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skewbench.core.errors import unknown
-from skewbench.core.settings import digest
+from skewbench.core.sources import code_hash
 from skewbench.methods.base import Method
 from skewbench.methods.domains import boda, coral, dann, miro, mixstyle, mmd, pcl, risks, sma
-from skewbench.methods.external import load_external
+from skewbench.methods.external import load_class
 from skewbench.methods.general import ce, mixup, supcon
 from skewbench.methods.long_tail import (
     bcl,
@@ -87,9 +87,8 @@ class NamedMethod:
 def find_method(reference: str, folder: Path = Path()) -> NamedMethod:
     """A registry name, `file.py:Name` with the file relative to `folder`, or `module:Name`."""
     if ":" in reference:
-        absolute, kind, root, files = load_external(reference, folder)
-        source_hash = digest(sorted(files.values()))
-        return NamedMethod(absolute.rpartition(":")[2], absolute, kind, str(root), source_hash, files)
+        absolute, kind, root, files = load_class(reference, folder, Method, "method")
+        return NamedMethod(absolute.rpartition(":")[2], absolute, kind, str(root), code_hash(files), files)
     name = reference.lower()
     if name not in METHODS:
         raise unknown("method", reference, METHODS)

@@ -68,6 +68,8 @@ class _Weights:
 
     def add(self, backbone: str, run: Run, record: Record) -> None:
         drawn = [str(value) for key, value in run.drawn.items() if key.endswith("network.backbone")]
+        if any(key.endswith("network.checkpoint") for key in (*run.variant, *run.drawn, *run.overrides)):
+            return  # Rows may then differ in their weights on purpose, and their keys tell them apart.
         entry = (str(record.provenance.get("time")), record.pretrained or "", run.key)
         self.seen[drawn[-1] if drawn else backbone].append(entry)
 

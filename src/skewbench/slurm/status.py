@@ -58,8 +58,8 @@ def grid_statuses(store: Store, manifests: Sequence[Manifest]) -> list[GridStatu
     return [survey.grid(manifest) for manifest in manifests]
 
 
-def _why_stale(manifest: Manifest, code: str | None) -> str:
-    files = manifest.sources.get(code or "", {})
+def _why_stale(manifest: Manifest, *codes: str) -> str:
+    files = {path: digest for code in codes for path, digest in manifest.sources.get(code, {}).items()}
     if changed := [path for path, digest in files.items() if edited({path: digest})]:
         return f"{', '.join(changed)} changed after its launch"
     return "a later launch of its method had other code or pretrained weights"
@@ -103,7 +103,7 @@ class _Survey:
 
         def status(run: Run) -> StageStatus:
             if run.stale:
-                return StageStatus("stale", why_stale(run.code))
+                return StageStatus("stale", why_stale(*sorted(run.codes)))
             if (key := reached[run.label]) is None:
                 return self._done(run.key)
             if found := known[key]:

@@ -41,7 +41,7 @@ def network_after(plain: Network, stages: Sequence[Stage], seed: int, weights: W
 def build_objective(
     stage: Train, network: Network, cell_counts: Tensor, seeds: Seeds
 ) -> tuple[Objective, Network]:
-    """With the network to train. That is a copy if the objective attaches, so no hook sees an evaluation."""
+    """With the network to train. That is a copy if the objective attaches hooks or reports other weights."""
     seeds.seed_torch("objective")
     width = network.classifier.weight.shape[1]
     class_counts, depth = cell_counts.sum(0).clamp_min(1), network.settings.projection_depth
@@ -49,7 +49,7 @@ def build_objective(
     if not isinstance(objective, Objective):
         raise TypeError(f"a stage's objective must give an Objective, not {type(objective).__name__}")
     objective.to(network.device)
-    if overrides(objective, "attach_network"):
+    if overrides(objective, "attach_network") or overrides(objective, "reported_network"):
         network = deepcopy(network)
         seeds.seed_torch("attach", device=network.device)
         with torch.no_grad():

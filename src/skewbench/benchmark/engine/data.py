@@ -20,7 +20,7 @@ from skewbench.benchmark.inputs.pixels import (
     native_reader,
 )
 from skewbench.benchmark.inputs.shards import cached_shards
-from skewbench.benchmark.networks.backbones import Backbone
+from skewbench.benchmark.networks.backbone import Backbone
 from skewbench.benchmark.networks.pretrained import build_backbone
 from skewbench.benchmark.planning.features import features_folder
 from skewbench.benchmark.planning.keys import ENGINE_REVISION

@@ -18,7 +18,12 @@ from skewbench.benchmark.engine.machine import Machine, prepare_gpu
 from skewbench.benchmark.engine.predicting import evaluate_again, write_predictions
 from skewbench.benchmark.engine.seeds import Seeds
 from skewbench.benchmark.engine.step import make_step
-from skewbench.benchmark.engine.stored_models import StoredModels, method_pointer, plain_network
+from skewbench.benchmark.engine.stored_models import (
+    StoredModels,
+    backbone_pointer,
+    method_pointer,
+    plain_network,
+)
 from skewbench.benchmark.engine.training import History, Training
 from skewbench.benchmark.inputs.feeds import feature_width
 from skewbench.benchmark.networks.network import Network
@@ -121,6 +126,7 @@ class StageRun:
             )
             log.warning("%s: %s", planned.label, product.notes[-1])
         product.models.method = method_pointer(self.setup.named, planned.method_settings)
+        product.models.backbone = backbone_pointer(planned.recipe.network)
         # The record comes last: it is what says that the stage is done.
         weights_hash = product.models.save(self.store.weights_path(planned.key))
         write_predictions(self.store, planned.key, self.dataset, self.evaluator, predictions)

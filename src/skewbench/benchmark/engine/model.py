@@ -48,18 +48,17 @@ class Model(nn.Module):
 
 
 def load(record: Record, store: Store, name: str, cache: Path) -> Model:
-    recipe, models = recorded_recipe(record), StoredModels.load(record, store)
+    models = StoredModels.load(record, store)
+    recipe = recorded_recipe(record, models, store)
     settings: Any = record.settings
     frozen: nn.Module = nn.Identity()
     width = 0
     with torch.random.fork_rng([]):  # Building a network draws numbers, and these are the user's.
         if recipe.network.frozen:
-            backbone = recipe.network.backbone
-            found = current_hash(backbone, cache, download=True)
+            found = current_hash(recipe.network, cache, download=True)
             if found is None or found != (record.pretrained or found):
-                raise InputError(
-                    f"{weights_path(backbone, cache)} does not hold the weights that {record.label} used"
-                )
+                path = weights_path(recipe.network.weights_name, cache)
+                raise InputError(f"{path} does not hold the weights that {record.label} used")
             frozen = body = build_backbone(recipe.network, cache)
             width = body.width
         network = recorded_network(record, models, store, width)

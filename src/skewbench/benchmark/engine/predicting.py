@@ -36,9 +36,9 @@ def evaluate_again(
     record: Record, source: DataSource, store: Store, machine: Machine, control: StageControl
 ) -> None:
     """Changes neither the record nor the weights."""
-    recipe, spec = recorded_recipe(record), SplitSpec.model_validate(record.settings["data"])
-    dataset, feed = open_data(source, recipe, machine, control)
     models = StoredModels.load(record, store)
+    recipe, spec = recorded_recipe(record, models, store), SplitSpec.model_validate(record.settings["data"])
+    dataset, feed = open_data(source, recipe, machine, control)
     network = recorded_network(record, models, store, feature_width(feed))
     network.to(machine.device).to(memory_format=torch.channels_last)
     inference = Inference(network, feed, machine.inference_batch(recipe), control)

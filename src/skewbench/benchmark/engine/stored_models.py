@@ -10,7 +10,7 @@ from torch import nn
 from skewbench.benchmark.engine.assembly import network_after
 from skewbench.benchmark.networks.network import Network
 from skewbench.benchmark.networks.pretrained import build_backbone
-from skewbench.benchmark.networks.settings import PretrainedWeights
+from skewbench.benchmark.networks.settings import NetworkSettings, PretrainedWeights, UserFiles
 from skewbench.benchmark.networks.tensor_files import Weights, load_tensors, save_tensors
 from skewbench.benchmark.planning.overrides import stages_of
 from skewbench.benchmark.planning.recipes import SharedSettings
@@ -31,6 +31,8 @@ class StoredModels:
     """By step."""
     method: dict[str, Any] = field(default_factory=dict)
     """What finds the code again that has adapted the network."""
+    backbone: dict[str, Any] = field(default_factory=dict)
+    """The same for a user's backbone."""
 
     @classmethod
     def load(cls, record: Record, store: Store) -> Self:
@@ -62,6 +64,11 @@ def method_pointer(named: NamedMethod, settings: dict[str, Any]) -> dict[str, An
     }
 
 
+def backbone_pointer(network: NetworkSettings) -> dict[str, Any]:
+    built = network.architecture
+    return built.location.model_dump() | {"code": built.code} if built and built.location else {}
+
+
 def plain_network(recipe: SharedSettings, classes: int, feature_width: int, cache: Path | None) -> Network:
     """`feature_width` is that of the cached features, for a frozen recipe."""
     if recipe.network.frozen:
@@ -70,20 +77,27 @@ def plain_network(recipe: SharedSettings, classes: int, feature_width: int, cach
     return Network(backbone, backbone.width, classes, recipe.network, recipe.precision)
 
 
-def recorded_recipe(record: Record) -> SharedSettings:
+def recorded_recipe(record: Record, models: StoredModels, store: Store) -> SharedSettings:
     settings = record.settings["recipe"]
     assert isinstance(settings, dict)
     recipe = SharedSettings.model_validate(
         {key: settings[key] for key in SharedSettings.model_fields.keys() & settings}
     )
     weights = PretrainedWeights(hash=record.pretrained, in_key=False) if record.pretrained else None
-    return recipe.model_copy(update={"network": recipe.network.model_copy(update={"weights": weights})})
+    if (built := recipe.network.architecture) and models.backbone:
+        reference, root = _locate(models.backbone, store)
+        built = built.model_copy(
+            update={"location": UserFiles(reference=reference, root=str(root), files={})}
+        )
+    network = recipe.network.model_copy(update={"weights": weights, "architecture": built})
+    return recipe.model_copy(update={"network": network})
 
 
 def recorded_network(record: Record, models: StoredModels, store: Store, feature_width: int) -> Network:
     """With the last weights. It needs the method's code only if that has adapted the network."""
     settings: Any = record.settings
-    network = plain_network(recorded_recipe(record), len(record.split.classes), feature_width, None)
+    recipe = recorded_recipe(record, models, store)
+    network = plain_network(recipe, len(record.split.classes), feature_width, None)
     stages: list[Stage] = []
     if any("adapt" in stage for stage in settings["stages"]):
         stages = _stages(models.method, store)[: len(settings["stages"])]
@@ -93,18 +107,22 @@ def recorded_network(record: Record, models: StoredModels, store: Store, feature
     return network_after(network, stages, settings["data"]["seed"], models.last)
 
 
+def _locate(pointer: dict[str, Any], store: Store) -> tuple[str, Path]:
+    """The class and its folder: the user's files if they are as they were, and else the store's copy."""
+    reference, files = pointer["reference"], pointer["files"]
+    root = folder = import_root(files)
+    if edited(files) or not all(Path(path).is_file() for path in files):
+        folder = store.source_folder(pointer["code"])
+    where, _, name = reference.rpartition(":")
+    if where.endswith(".py"):
+        reference = f"{folder / Path(where).relative_to(root)}:{name}"
+    elif str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    return reference, folder
+
+
 def _stages(method: dict[str, Any], store: Store) -> list[Stage]:
-    """From the user's files if they are as they were, and else from the store's copy."""
-    reference, files = method["reference"], method["files"]
-    if files:
-        root = folder = import_root(files)
-        if edited(files) or not all(Path(path).is_file() for path in files):
-            folder = store.source_folder(method["code"])
-        where, _, name = reference.rpartition(":")
-        if where.endswith(".py"):
-            reference = f"{folder / Path(where).relative_to(root)}:{name}"
-        elif str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
+    reference = _locate(method, store)[0] if method["files"] else method["reference"]
     named = find_method(reference)
     if named.source_hash != method["code"]:
         raise InputError(f"the code at {reference} is not the code that trained this model")

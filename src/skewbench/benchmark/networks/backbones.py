@@ -1,72 +1,48 @@
-"""Backbones by name: `cifar-resnet<depth>`, `torchvision:<resnet>`, or any timm model."""
+"""Backbones by name: `cifar-resnet<depth>`, `torchvision:<resnet>`, a timm or hub model, or a user class."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from skewbench.benchmark.networks.resnet import WIDTHS, Block, cifar_resnet
-from skewbench.benchmark.networks.settings import SMALL_STEM
+from skewbench.benchmark.networks.backbone import IMAGENET_STATISTICS, Backbone, Level
+from skewbench.benchmark.networks.hub import hub_backbone
+from skewbench.benchmark.networks.resnet import WIDTHS, cifar_resnet
+from skewbench.benchmark.networks.settings import SMALL_STEM, Architecture
+from skewbench.benchmark.networks.user_code import user_backbone
 from skewbench.core.errors import unknown
 
 CIFAR_DEPTHS = {f"cifar-resnet{depth}": depth for depth in range(8, 111, 6)}
 CIFAR_STATISTICS = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
-IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class Level(NamedTuple):
-    name: str
-    path: str
-    """Of the module that ends it."""
-    width: int
-
-
-class Backbone(nn.Module):
-    """From images in [0, 1] to `width` features, normalising as its weights expect."""
-
-    def __init__(
-        self,
-        body: nn.Module,
-        width: int,
-        levels: Sequence[Level],
-        mean: Sequence[float],
-        std: Sequence[float],
-    ) -> None:
-        super().__init__()
-        self.body, self.width = body, width
-        self.block_paths = {level.name: f"body.{level.path}" for level in levels}
-        self.block_widths = {level.name: level.width for level in levels}
-        self.mean = nn.Buffer(torch.tensor(mean).view(3, 1, 1), persistent=False)
-        self.std = nn.Buffer(torch.tensor(std).view(3, 1, 1), persistent=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        normalised = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        features: Tensor = self.body(normalised)
-        return features
-
-    def normalise_by(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
-        for buffer, values in ((self.mean, mean), (self.std, std)):
-            if values:
-                buffer.copy_(torch.tensor(values).view_as(buffer))
-
-    def residual_blocks(self) -> Iterable[nn.Module]:
-        if own := [module for module in self.body.children() if isinstance(module, Block)]:
-            return own
-        levels = map(self.get_submodule, self.block_paths.values())
-        parts = (
-            part for level in levels for part in (level if isinstance(level, nn.Sequential) else [level])
-        )
-        return [part for part in parts if any(part.children())]
-
-
-def create_backbone(name: str, *, download: bool = False) -> Backbone:
+def create_backbone(
+    name: str, architecture: Architecture | None = None, *, download: bool = False
+) -> Backbone:
     """With random weights, or with the hub's."""
+    if architecture and architecture.hub:
+        return hub_backbone(name, architecture.hub, download=download)
+    if architecture and architecture.code:
+        return user_backbone(architecture)
     if name in CIFAR_DEPTHS:
         return _cifar(CIFAR_DEPTHS[name])
     if name == SMALL_STEM:
         return _small_stem()
-    return _torchvision(name, download) if name.startswith("torchvision:") else _timm(name, download)
+    if name.startswith("torchvision:"):
+        return _torchvision(name, download)
+    return _timm(name, architecture and architecture.image_size, download)
+
+
+def native_size(name: str) -> int:
+    """The side of the images that a built-in or timm model was made for."""
+    if name in (*CIFAR_DEPTHS, SMALL_STEM):
+        return 32
+    return 224 if name.startswith("torchvision:") else int(_timm_card(name).input_size[-1])
+
+
+def is_built_for_one_size(name: str) -> bool:
+    if name in (*CIFAR_DEPTHS, SMALL_STEM) or name.startswith("torchvision:"):
+        return False
+    return _timm_card(name).fixed_input_size and not _is_plain_transformer(name)
 
 
 def _cifar(depth: int) -> Backbone:
@@ -96,17 +72,31 @@ def _small_stem() -> Backbone:
     return backbone
 
 
-def _timm(name: str, download: bool) -> Backbone:
+def _timm_card(name: str) -> Any:
     import timm
 
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
         raise unknown(
             "backbone", name, [*CIFAR_DEPTHS, SMALL_STEM, *timm.list_models(), *timm.list_pretrained()]
         )
-    # Plain transformers then resize their position embeddings, where they would refuse another input size.
-    is_plain = timm.models.is_model_in_modules(name, ["vision_transformer"])
-    any_size: dict[str, Any] = {"dynamic_img_size": True} if is_plain else {}
-    model: Any = timm.create_model(name, pretrained=download, num_classes=0, **any_size)
+    return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+
+
+def _is_plain_transformer(name: str) -> bool:
+    """These resize their position embeddings as they run, so one set of weights serves every size."""
+    import timm
+
+    return timm.models.is_model_in_modules(name, ["vision_transformer"])
+
+
+def _timm(name: str, image_size: int | None, download: bool) -> Backbone:
+    import timm
+
+    _timm_card(name)
+    sizing: dict[str, Any] = {"img_size": image_size} if image_size else {}
+    if _is_plain_transformer(name):
+        sizing = {"dynamic_img_size": True}
+    model: Any = timm.create_model(name, pretrained=download, num_classes=0, **sizing)
     levels = [Level(at["module"], at["module"], at["num_chs"]) for at in getattr(model, "feature_info", ())]
     card = model.pretrained_cfg
     return Backbone(model, model.head_hidden_size, levels, card["mean"], card["std"])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from skewbench.benchmark.networks.backbones import Backbone
+from skewbench.benchmark.networks.backbone import Backbone
 from skewbench.benchmark.networks.resnet import WIDTHS, Block, cifar_stages
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-from skewbench.benchmark.networks.backbones import Backbone
+from skewbench.benchmark.networks.backbone import Backbone
 from skewbench.benchmark.networks.experts import split_into_experts
 from skewbench.benchmark.networks.settings import NetworkSettings
 from skewbench.benchmark.networks.statistics import norms

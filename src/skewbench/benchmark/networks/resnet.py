@@ -38,3 +38,19 @@ def cifar_resnet(depth: int) -> nn.Sequential:
     """`depth` is 6n + 2. It gives 64 features."""
     stem = _convolution(3, WIDTHS[0]), nn.ReLU(inplace=True)
     return nn.Sequential(*stem, *cifar_stages(WIDTHS[0], WIDTHS, (depth - 2) // 6))
+
+
+def usual_names(resnet: nn.Module) -> dict[str, str]:
+    """What the long-tail literature's code calls each layer."""
+    blocks = [name for name, part in resnet.named_children() if isinstance(part, Block)]
+    names = {"0.0": "conv1", "0.1": "bn1"}
+    for number, block in enumerate(blocks):
+        stage, place = divmod(number, len(blocks) // len(WIDTHS))
+        for ours, theirs in (
+            ("first.0", "conv1"),
+            ("first.1", "bn1"),
+            ("second.0", "conv2"),
+            ("second.1", "bn2"),
+        ):
+            names[f"{block}.{ours}"] = f"layer{stage + 1}.{place}.{theirs}"
+    return names

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from skewbench.core.settings import Settings
 
@@ -23,6 +23,37 @@ class PretrainedWeights(Settings):
     """Not for the first that a store meets: its results from before hashes were recorded belong to those."""
 
 
+class HubCard(Settings):
+    """What a Hugging Face model says about itself."""
+
+    config: dict[str, JsonValue]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    image_size: int
+
+
+class UserFiles(Settings):
+    reference: str
+    """With an absolute path."""
+    root: str
+    """The folder that it is imported from."""
+    files: dict[str, str]
+    """The path and the hash of each."""
+
+
+class Architecture(Settings):
+    """What it takes, beside a backbone's name, to build the same network on any machine."""
+
+    image_size: int | None = added_later(None)
+    """For a network that is built or measured at one size."""
+    hub: HubCard | None = added_later(None)
+    code: str | None = added_later(None)
+    """The hash of a user's files."""
+    names_blocks: bool = added_later(False)
+    location: UserFiles | None = added_later(None)
+    """In no key, so that the files may move."""
+
+
 class NetworkSettings(Settings):
     backbone: str
     pretrained: bool = False
@@ -38,10 +69,24 @@ class NetworkSettings(Settings):
     recompute: bool = added_later(False)
     """Saves memory and changes no number, so it is in no key."""
     weights: PretrainedWeights | None = added_later(None)
-    """Set at launch, not by a grid."""
+    architecture: Architecture | None = added_later(None)
+    """These two are set at launch, not by a grid."""
+    checkpoint: Annotated[str, Field(min_length=1)] | None = added_later(None)
+    """A user's file of weights. The launch puts the hash of its weights in place of the path."""
+    native_size: bool = added_later(False)
+    """The launch puts the backbone's own input size in place of `image_size`, and turns this off."""
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    @property
+    def weights_name(self) -> str:
+        """What the cache and the store call its pretrained weights."""
+        size = self.architecture and self.architecture.image_size
+        return self.checkpoint or (f"{self.backbone}@{size}" if size else self.backbone)
 
     @model_validator(mode="after")
     def _frozen_is_pretrained(self) -> Self:
-        if self.frozen and not self.pretrained:
-            raise ValueError("a frozen backbone must be pretrained")
+        if self.frozen and not (self.pretrained or self.checkpoint):
+            raise ValueError("a frozen backbone must be pretrained, or have a network.checkpoint")
         return self

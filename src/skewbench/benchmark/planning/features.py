@@ -25,6 +25,8 @@ def features_folder(source: DataSource, network: NetworkSettings, image_size: in
         network.mean,
         network.std,
     ]
+    if network.architecture:
+        made_of.append(network.architecture.model_dump_json(exclude={"location"}))
     return source.folders.cache / "features" / digest(made_of)
 
 

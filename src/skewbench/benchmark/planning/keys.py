@@ -52,7 +52,8 @@ class Setup:
     @cached_property
     def recipe_settings(self) -> dict[str, Any]:
         """All of the recipe that decides the numbers."""
-        settings = self.recipe.model_dump(mode="json", exclude={"network": {"recompute", "weights"}})
+        unkeyed: Any = {"network": {"recompute": True, "weights": True, "architecture": {"location"}}}
+        settings = self.recipe.model_dump(mode="json", exclude=unkeyed)
         if (weights := self.recipe.network.weights) and weights.in_key:
             settings["pretrained_hash"] = weights.hash
         return settings

@@ -19,7 +19,7 @@ from skewbench.methods.registry import METHODS, NamedMethod, find_method
 
 RECIPE_KEYS = (
     *(key for key in Recipe.model_fields if key not in ("network", *SCHEDULES)),
-    *(f"network.{key}" for key in NetworkSettings.model_fields if key != "weights"),
+    *(f"network.{key}" for key in NetworkSettings.model_fields if key not in ("weights", "architecture")),
     *(f"{schedule}.{key}" for schedule in SCHEDULES for key in Schedule.model_fields),
 )
 Layers = tuple[Mapping[str, JsonValue], ...]

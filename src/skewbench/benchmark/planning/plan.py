@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from skewbench.benchmark.planning.axes import Axes, check_reach
+from skewbench.benchmark.planning.backbones import Backbones
 from skewbench.benchmark.planning.claims import resolve_claims
 from skewbench.benchmark.planning.departures import departures
 from skewbench.benchmark.planning.grid import Grid, deciding, read_grid
@@ -92,7 +93,9 @@ def make_plan(request: Request) -> Plan:
         sum(runs * len(task.imbalance or [0]) for runs, task in zip(runs_each, grid.task, strict=True))
     )
     search = FinishedSearch(grid.settings_from, request.store, path.stem) if grid.settings_from else None
-    resolver = Resolver(path.parent, request.folders.cache, request.store, request.bfloat16, request.download)
+    typed = list(overrides.values())
+    backbones = Backbones(path.parent, typed, request.folders.cache, request.store, request.download)
+    resolver = Resolver(backbones, request.bfloat16)
     resolved = [
         {
             name: axes.setup(find_recipe(task.recipe, task.dataset), {}, resolver)
@@ -137,7 +140,8 @@ def make_plan(request: Request) -> Plan:
         commands=(request.command,) if request.command else (),
         tasks=tuple(task.summary for task in tasks),
         runs=tuple(runs),
-        sources={method.source_hash: dict(method.files) for method in methods if method.source_hash},
+        sources={method.source_hash: dict(method.files) for method in methods if method.source_hash}
+        | backbones.sources,
         claims=resolve_claims(grid.claim, with_setups, [method.name for method in listed]),
         descriptions={method.name: _description(method) for method in methods if method.source_hash},
         settings_from=search.name if search else None,
@@ -186,11 +190,13 @@ def _expand(
     for axes in all_axes:
         search = {key: source.model_dump(mode="json") for key, source in axes.search.items()}
         for variant in axes.variants():
-            if reason := obstacle(axes.setup(task.recipe, variant, resolver), len(task.dataset.domains) - 1):
+            defaults = axes.setup(task.recipe, variant, resolver)
+            if reason := obstacle(defaults, len(task.dataset.domains) - 1):
                 left_out.setdefault(axes.keys.method.name, []).append(f"{task.summary.label}: {reason}")
                 continue
             tuned = earlier.tuned(task.summary, axes, variant) if earlier else Tuned()
-            defaults = axes.setup(task.recipe, tuned.values | variant, resolver)
+            if tuned.values:
+                defaults = axes.setup(task.recipe, tuned.values | variant, resolver)
             fixed, undrawn = axes.own_settings_beside(tuned.values), axes.defaults(defaults)
             _warn_if_cut_short(defaults, task, counts[task.held_outs[0]])
             departs = departures(defaults, [*fixed, *variant, *tuned.values, *search])
@@ -217,6 +223,7 @@ def _expand(
                         stages=tuple(setup.keys(task.source, task.split_spec(held_out, seed))),
                         setup=setup_hash,
                         code=setup.named.source_hash,
+                        backbone_code=(built := setup.recipe.network.architecture) and built.code,
                         departures=departs,
                     )
                     for position, key in enumerate(run.stages):

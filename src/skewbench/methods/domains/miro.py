@@ -48,7 +48,7 @@ class StayNearStart(Objective):
 class Miro(Method):
     """Cross-entropy, with every level kept near the pretrained backbone's (Cha et al., 2022)."""
 
-    task_needs = ("images",)
+    task_needs = ("images", "blocks")
     search_ranges = {"weight": {"choice": [0.001, 0.01, 0.1, 1]}}
     weight: NonNegativeFloat = 0.1
 

@@ -81,6 +81,7 @@ class Vrex(Method):
         "weight": {"log_uniform": [0.1, 1e5]},
         "anneal_steps": {"log_uniform": [1, 1e4], "integer": True},
     }
+    check_settings = {"anneal_steps": 20, "weight": 2}
     weight: NonNegativeFloat = 10.0
     anneal_steps: NonNegativeInt = 500
 
@@ -91,6 +92,7 @@ class Vrex(Method):
 class Irm(Vrex):
     """Cross-entropy, with a penalty unless one classifier is best in every domain (Arjovsky et al., 2019)."""
 
+    check_settings = {"anneal_steps": 0, "weight": 0.1}
     weight: NonNegativeFloat = 100.0
 
     def stages(self) -> Sequence[Stage]:

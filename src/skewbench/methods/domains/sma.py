@@ -55,6 +55,7 @@ class CeSma(Method):
     """Cross-entropy, on the classifier alone at first, and a mean of the weights (Teterwak et al., 2023)."""
 
     search_ranges = {"classifier_steps": {"choice": [0, 101, 501]}}
+    check_settings = {"classifier_steps": 5, "average_from": 45}
     classifier_steps: NonNegativeInt = 501
     average_from: PositiveInt = 599
 
