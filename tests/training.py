@@ -5,7 +5,7 @@ import zipfile
 
 import torch
 
-from skewbench.benchmark.contract import TASKS, train_here
+from skewbench.benchmark.contract import TASKS, own_settings, train_here
 from skewbench.benchmark.engine.execute import StageRun
 from skewbench.benchmark.engine.machine import claim_machine
 from skewbench.benchmark.networks.tensor_files import load_tensors
@@ -17,12 +17,7 @@ from skewbench.methods.registry import METHODS
 LONG_TAIL, DOMAINS = TASKS.values()
 train = train_here
 BRIEF = {"main.steps": 14, "refine.steps": 14, "head.steps": 6}
-EARLY = {
-    "irm": {"irm.anneal_steps": 0, "irm.weight": 0.1},
-    "vrex": {"vrex.anneal_steps": 20, "vrex.weight": 2},
-    "ce-sma": {"ce-sma.classifier_steps": 5, "ce-sma.average_from": 45},
-    "boda": {"boda.start": 20, "boda.update_every": 25},
-}
+EARLY = {name: own_settings(name) for name in METHODS}
 """By method: settings under which a short run reaches all of its phases."""
 
 

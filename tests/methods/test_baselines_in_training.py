@@ -94,6 +94,45 @@ def test_a_method_is_left_out_where_it_cannot_run_and_refused_if_that_is_everywh
             plan_of(write_grid(tmp_path, [name], DOMAINS.replace("quick", "frozen")))
 
 
+def test_a_claim_covers_only_the_tasks_that_both_of_its_methods_run_on(tmp_path):
+    claim = '[[claim]]\ntext = "CE wins"\nmethod = "ce"\nbaseline = "all"'
+    tasks = f"{LONG_TAIL}\n[[task]]\n{DOMAINS}"
+    claims = plan_of(write_grid(tmp_path, ["ce", "irm", "crt"], tasks, claim), methods=["ce"]).manifest.claims
+    assert [(each.task, each.baseline) for each in claims] == [
+        ("digits-lt-20", "crt"),
+        ("digits-rotated", "irm"),
+        ("digits-rotated", "crt"),
+    ]
+    with pytest.raises(InputError, match="can run together on none of its tasks"):
+        plan_of(write_grid(tmp_path, ["ce", "irm"], tasks, f'{claim}\ntask = "digits-lt"'))
+
+
+REPORTS_A_COPY = """
+from copy import deepcopy
+from skewbench.methods import Method, Train
+from skewbench.methods.general.ce import CrossEntropy
+
+class Halved(CrossEntropy):
+    def reported_network(self, network):
+        copy = deepcopy(network)
+        copy.classifier.weight.data /= 2
+        return copy
+
+class Reported(Method):
+    def stages(self):
+        return [Train(Halved)]
+"""
+
+
+def test_reported_weights_never_reach_the_network_that_trains(tmp_path):
+    (tmp_path / "reported.py").write_text(REPORTS_A_COPY)
+    grid = write_grid(tmp_path, ["ce", "reported.py:Reported"])
+    plan, store = plan_of(grid, overrides={"main.steps": 6, "main.eval_every": 2}), Store(tmp_path)
+    train(plan, store)
+    plain, halved = (weights(store, key)["classifier.weight"] for key in plan.stages)
+    assert halved.equal(plain / 2)
+
+
 @pytest.mark.parametrize("task", [LONG_TAIL, DOMAINS], ids=["long-tail", "domains"])
 def test_every_method_passes_the_launchs_trial_with_its_drawn_settings_and_sam(tmp_path, task):
     names = methods_for(task)

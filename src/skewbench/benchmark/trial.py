@@ -1,7 +1,7 @@
 """One tiny step of each method on each network, so that a wrong shape fails at launch, not in the queue."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from skewbench.benchmark.engine.assembly import build_objective, enter_stage
 from skewbench.benchmark.engine.epochs import StepInputs, stage_augmentation
 from skewbench.benchmark.engine.execute import rebuild_setup
 from skewbench.benchmark.engine.seeds import Seeds
-from skewbench.benchmark.engine.step import make_step
+from skewbench.benchmark.engine.step import Step, make_step
 from skewbench.benchmark.networks.network import Network
 from skewbench.benchmark.networks.pretrained import build_backbone
 from skewbench.benchmark.networks.settings import NetworkSettings
@@ -24,6 +24,7 @@ from skewbench.benchmark.planning.keys import Setup
 from skewbench.benchmark.planning.plan import Plan
 from skewbench.benchmark.planning.planned import PlannedStage
 from skewbench.core.errors import InputError
+from skewbench.datasets import Dataset
 from skewbench.methods.base import Train
 from skewbench.methods.external import describe_user_error
 
@@ -38,16 +39,12 @@ def try_stages(plan: Plan, stages: Iterable[PlannedStage]) -> None:
     datasets = {task.source: task.dataset for task in plan.tasks}
     by_recipe = {(id(each.recipe), each.method, each.position, id(each.data)): each for each in stages}
     distinct = {(*_shape(each), each.method, each.position, each.data): each for each in by_recipe.values()}
-    plain_network = lru_cache(maxsize=1)(_plain_network)
+    build = lru_cache(maxsize=1)(plain_network)
     with torch.random.fork_rng([]), redirect_stdout(StringIO()):
         for planned in sorted(distinct.values(), key=lambda each: str(_shape(each))):
-            dataset, recipe = datasets[planned.data], planned.recipe
-            counts = torch.tensor(dataset.split(planned.split).summary.train_counts).float().clamp_min(1)
-            domains = max(1, len(dataset.domains) - len(planned.split.held_out))
-            network, one_input = plain_network(*_shape(planned), len(counts))
-            trial = Trial(rebuild_setup(planned), planned.position, network, one_input, counts, domains)
+            trial = Trial.of(planned, datasets[planned.data], build)
             # A method may count on its batch's size, and must not be refused for that.
-            near_real = min(recipe.total_batch(domains), max(16, MOST_PIXELS // one_input[..., 0].numel()))
+            near_real = trial.batch_size(MOST_PIXELS, least=16)
             if trial.fault(TINY_BATCH) and (fault := trial.fault(near_real)):
                 message = f"{planned.label}: a trial step of its {planned.stage} stage failed: {fault}"
                 if not any(word in fault.lower() for word in ("cuda", "nvidia")):
@@ -59,8 +56,16 @@ def _shape(planned: PlannedStage) -> tuple[NetworkSettings, int]:
     return planned.recipe.network.model_copy(update={"dropout": 0.0}), planned.recipe.image_size
 
 
-def _plain_network(settings: NetworkSettings, size: int, classes: int) -> tuple[Network, Tensor]:
-    """With a blank of one input, as a feed gives it."""
+@dataclass(frozen=True)
+class Plain:
+    network: Network
+    one_input: Tensor
+    """A blank, as a feed gives it."""
+    frozen_parameters: int
+    """Those of a frozen backbone, which `network` lacks."""
+
+
+def plain_network(settings: NetworkSettings, size: int, classes: int) -> Plain:
     backbone = build_backbone(settings, None)
     try:
         with torch.no_grad():
@@ -70,17 +75,32 @@ def _plain_network(settings: NetworkSettings, size: int, classes: int) -> tuple[
     network = Network(
         nn.Identity() if settings.frozen else backbone, backbone.width, classes, settings, "float32"
     )
-    return network, features[0] if settings.frozen else torch.zeros(size, size, 3, dtype=torch.uint8)
+    if settings.frozen:
+        return Plain(network, features[0], sum(each.numel() for each in backbone.parameters()))
+    return Plain(network, torch.zeros(size, size, 3, dtype=torch.uint8), 0)
 
 
 @dataclass(frozen=True)
 class Trial:
     setup: Setup
     position: int
-    plain: Network
-    one_input: Tensor
+    plain: Plain
     class_counts: Tensor
     domain_count: int
+
+    @classmethod
+    def of(
+        cls, planned: PlannedStage, dataset: Dataset, build: Callable[[NetworkSettings, int, int], Plain]
+    ) -> "Trial":
+        counts = torch.tensor(dataset.split(planned.split).summary.train_counts).float().clamp_min(1)
+        domains = max(1, len(dataset.domains) - len(planned.split.held_out))
+        plain = build(*_shape(planned), len(counts))
+        return cls(rebuild_setup(planned), planned.position, plain, counts, domains)
+
+    def batch_size(self, pixels: int, *, least: int) -> int:
+        """The real one, or a smaller one that has about this many pixels."""
+        fitting = pixels // self.plain.one_input[..., 0].numel()
+        return min(self.setup.recipe.total_batch(self.domain_count), max(least, fitting))
 
     def fault(self, batch_size: int) -> str | None:
         try:
@@ -89,35 +109,43 @@ class Trial:
             return describe_user_error(error)
         return None
 
-    def _run(self, batch_size: int) -> None:
-        setup, network, stage = self.setup, deepcopy(self.plain), self.setup.stages[self.position]
-        for position, each in enumerate(setup.stages[: self.position + 1]):
+    def network(self) -> Network:
+        """As the stage starts with it."""
+        network = deepcopy(self.plain.network)
+        for position, each in enumerate(self.setup.stages[: self.position + 1]):
             network = enter_stage(network, each, Seeds(0, position))
-        rows = network.classifier.weight.detach()
-        if not isinstance(stage, Train):
-            weight, bias = stage.rule(
-                rows.clone(), network.classifier.bias.detach().clone(), self.class_counts
-            )
-            network.classifier.load_state_dict({"weight": weight, "bias": bias}, strict=False)
-            return
-        seeds = Seeds(0, self.position)
-        cell_counts = (self.class_counts / self.domain_count).repeat(self.domain_count, 1)
-        objective, network = build_objective(stage, network, cell_counts, seeds)
+        return network
+
+    def step(self, stage: Train) -> Step:
+        setup, cell_counts = self.setup, (self.class_counts / self.domain_count).repeat(self.domain_count, 1)
+        objective, network = build_objective(stage, self.network(), cell_counts, Seeds(0, self.position))
         augmentation = stage_augmentation(stage, setup.recipe, setup.schedule(stage))
-        step = make_step(network, objective, augmentation, setup, self.position)
-        with torch.no_grad():
-            objective.start_epoch(lambda *, augmented=False: torch.randn_like(rows))
-            objective.prepare_step(0, lambda: torch.randn(self.domain_count, *rows.shape))
         network.start_training(stage.live_statistics)
-        images = torch.arange(batch_size).repeat(stage.view_count)
-        noise = torch.randint(256, (len(images), *self.one_input.shape))
-        step(
-            StepInputs(
-                inputs=noise.to(torch.uint8) if self.one_input.dtype == torch.uint8 else noise / 255,
-                draws=torch.from_numpy(augmentation.draw(np.random.default_rng(0), len(images))),
-                labels=images // 2 % len(self.class_counts),
-                domains=images * self.domain_count // batch_size,
-                progress=torch.zeros(()),
-            ),
-            rate=0.0,
+        return make_step(network, objective, augmentation, setup, self.position)
+
+    def noise(self, step: Step, stage: Train, batch_size: int, progress: float) -> StepInputs:
+        images, one_input = torch.arange(batch_size).repeat(stage.view_count), self.plain.one_input
+        noise = torch.randint(256, (len(images), *one_input.shape))
+        return StepInputs(
+            inputs=noise.to(torch.uint8) if one_input.dtype == torch.uint8 else noise / 255,
+            draws=torch.from_numpy(step.augmentation.draw(np.random.default_rng(0), len(images))),
+            labels=images // 2 % len(self.class_counts),
+            domains=images * self.domain_count // batch_size,
+            progress=torch.tensor(progress),
         )
+
+    def _run(self, batch_size: int) -> None:
+        stage = self.setup.stages[self.position]
+        if not isinstance(stage, Train):
+            classifier = self.network().classifier
+            weight, bias = stage.rule(
+                classifier.weight.detach().clone(), classifier.bias.detach().clone(), self.class_counts
+            )
+            classifier.load_state_dict({"weight": weight, "bias": bias}, strict=False)
+            return
+        step = self.step(stage)
+        rows = step.network.classifier.weight.shape
+        with torch.no_grad():
+            step.objective.start_epoch(lambda *, augmented=False: torch.randn(rows))
+            step.objective.prepare_step(0, lambda: torch.randn(self.domain_count, *rows))
+        step(self.noise(step, stage, batch_size, progress=0.0), rate=0.0)

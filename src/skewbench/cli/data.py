@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from skewbench.cli.options import Data
-from skewbench.core.data import ReadingKeys, SplitSpec
+from skewbench.core.data import Profile, ReadingKeys, SplitSpec
 from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.core.text import csv_cell
@@ -93,6 +93,7 @@ def split(
     imbalance: Annotated[
         float | None, typer.Option(metavar="N", help="The largest class over the smallest.")
     ] = None,
+    profile: Annotated[Profile, typer.Option(help="How the classes' sizes fall.")] = "exponential",
     split_seed: Annotated[int, typer.Option(metavar="N", help="Chooses a long tail's images.")] = 0,
     target: Annotated[str | None, typer.Option(metavar="DOMAIN", help="The held-out domain.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The run's seed, which divides each domain.")] = 0,
@@ -110,10 +111,13 @@ def split(
     dataset = _open(context, name, data, accept_nonstandard=True)
     for line in describing.caveats(dataset):
         log.warning("%s", line)
-    if dataset.domains and target is None:
+    if dataset.domains and target is None and not dataset.cell_shots:
         raise InputError(f"name the held-out domain with --target: {', '.join(dataset.domains)}")
     held_out = () if target is None else (spelt_as(target, dataset.domains),)
-    found = dataset.split(SplitSpec(imbalance=imbalance, split_seed=split_seed, held_out=held_out, seed=seed))
+    spec = SplitSpec(
+        imbalance=imbalance, profile=profile, split_seed=split_seed, held_out=held_out, seed=seed
+    )
+    found = dataset.split(spec)
     domains = dataset.domains or ("",)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["role", "domain", "class", "id"])

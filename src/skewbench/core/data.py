@@ -1,6 +1,6 @@
 """Which data a stage uses, and how that data is divided."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -13,8 +13,25 @@ MANY_ABOVE = 100
 FEW_BELOW = 20
 """A few-shot class has fewer training images than this."""
 
+Profile = Literal["exponential", "step"]
+"""How the classes' sizes fall: evenly on a log scale, or at once after the first half."""
+
+
+class CellShots(NamedTuple):
+    """The shot groups of a multi-domain long tail. They sort cells: one class's images in one domain."""
+
+    few_up_to: int
+    many_above: int
+
+    def group(self, train_count: int) -> Literal["many", "medium", "few", "zero"]:
+        if train_count > self.few_up_to:
+            return "many" if train_count > self.many_above else "medium"
+        return "few" if train_count else "zero"
+
+
 # A grid's dump is hashed, and a grid without these keys must keep its hash.
 Unsaid = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+UsuallyExponential = Annotated[Profile, Field(exclude_if=lambda profile: profile == "exponential")]
 
 
 class ReadingKeys(Settings):
@@ -43,9 +60,15 @@ class DataSource(Stored):
     fingerprint: str
     folders: Folders
 
+    @property
+    def images(self) -> str:
+        """The fingerprint without that of a published split, so that both share their caches."""
+        return self.fingerprint.partition("+")[0]
+
 
 class SplitSpec(Stored):
     imbalance: float | None = None
+    profile: UsuallyExponential = "exponential"
     split_seed: int = 0
     held_out: tuple[str, ...] = ()
     """In the dataset's order."""

@@ -5,16 +5,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, model_validator
 
+from skewbench.core.data import CellShots, UsuallyExponential
 from skewbench.core.records import Stored
 from skewbench.core.settings import Settings
 from skewbench.core.text import settings_text
 
 Selection = Literal["last", "source-val", "leave-one-out", "oracle", "swad"]
-Group = Literal["all", "many", "medium", "few"]
+Group = Literal["all", "many", "medium", "few", "zero"]
 Measure = Literal["macro-f1", "balanced", "worst-class", "top-5", "ece", "nll"]
 TestMetric = Literal[Group, "worst", Measure]
 """On a domain task, a metric is averaged over the held-out domains; `worst` is the lowest domain."""
-ColumnKind = Literal[TestMetric, "domains", "published", "difference", "average", "n"]
+CostKind = Literal["parameters", "flops"]
+ColumnKind = Literal[TestMetric, CostKind, "domains", "published", "difference", "average", "n"]
 Departure = Literal["network", "augmentation"]
 LOWER_IS_BETTER = ("ece", "nll")
 
@@ -70,11 +72,14 @@ class Task(Stored):
     recipe: str
     backbone: str
     imbalance: float | None = None
+    profile: UsuallyExponential = "exponential"
     split_seed: int = 0
     domains: tuple[str, ...] = ()
     """All of the dataset's domains; none on a long-tail task."""
     targets: tuple[str, ...] = ()
     """The domains that the grid holds out in turn."""
+    cell_shots: CellShots | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Only a multi-domain long tail has them. It holds out no domain, and tests in all."""
     overrides: dict[str, JsonValue] = {}
     """The recipe's settings that the grid changes, such as `{"main.epochs": 100}`."""
     deviation: str | None = None
@@ -82,7 +87,18 @@ class Task(Stored):
     toy: bool = False
     """The embedded digits: no evidence about the papers."""
 
+    @property
+    def tested_domains(self) -> tuple[str, ...]:
+        return self.domains if self.cell_shots else self.targets
+
+    @property
+    def imbalance_text(self) -> str:
+        """Such as `100` or `step-100`, which ends its label. Empty without an imbalance."""
+        return f"{'step-' * (self.profile == 'step')}{self.imbalance:g}" if self.imbalance else ""
+
     def has_metric(self, metric: TestMetric) -> bool:
+        if self.cell_shots or metric == "zero":
+            return bool(self.cell_shots)
         if metric in ("many", "medium", "few"):
             return not self.domains or self.imbalance is not None
         return metric != "worst" or bool(self.domains)
@@ -126,6 +142,8 @@ class Run(Stored):
     """The same for a user's backbone."""
     departures: tuple[Departure, ...] = Field(default=(), exclude_if=lambda value: not value)
     """What it changes that the task's other rows share."""
+    costs: dict[CostKind, float] = Field(default={}, exclude_if=lambda value: not value)
+    """Counted at launch, if one of the grid's tables shows them."""
     stale: bool = False
     """Its code or its pretrained weights have changed since its launch, so it counts as not run."""
 

@@ -24,6 +24,8 @@ class SplitSummary(Stored):
     """How this copy of the data differs from the standard one."""
     edition: str | None = None
     """Which one, where a dataset has several standard forms."""
+    cell_counts: dict[str, tuple[int, ...]] = Field(default={}, exclude_if=lambda counts: not counts)
+    """On a multi-domain long tail: each domain's training images per class."""
 
 
 class Part(Stored):

@@ -16,7 +16,7 @@ from skewbench.datasets.indexing.images import decode
 from skewbench.datasets.indexing.index import Index, content_digest
 from skewbench.datasets.indexing.pixels import Pixels, load_pixels
 from skewbench.datasets.reader import DatasetReader
-from skewbench.datasets.splitting.roles import draw_roles, ids_hash
+from skewbench.datasets.splitting.roles import draw_roles, ids_hash, listed_roles
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Dataset:
     def __init__(self, reader: DatasetReader, index: Index, folders: Folders) -> None:
         self.name = reader.name
         self.default_imbalance = reader.default_imbalance
+        self.cell_shots = reader.cell_shots
         self.classes = index.catalogue.classes
         self.domains = index.catalogue.domains
         self.ids = index.catalogue.ids
@@ -67,6 +68,8 @@ class Dataset:
     @property
     def testable_domains(self) -> list[str]:
         """Those that can be held out: all, unless the user's splits give some no test images."""
+        if self.cell_shots:
+            return []
         catalogue = self._index.catalogue
         tested = set(self.domain_ids[catalogue.given_as("test") | catalogue.given_as(None)].tolist())
         return [domain for number, domain in enumerate(self.domains) if number in tested]
@@ -97,24 +100,30 @@ class Dataset:
         return 1 if len(apart.get("val", ())) == len(self.split(spec).roles.get("val", ())) else 2
 
     def split(self, spec: SplitSpec) -> Split:
+        if not self._takes_imbalance and (spec.imbalance is not None or spec.profile == "step"):
+            raise InputError(f"{self.name} takes no imbalance: its published lists fix the training set")
         if spec.imbalance is None:
             spec = spec.model_copy(update={"imbalance": self.default_imbalance})
-        elif not self._takes_imbalance:
-            raise InputError(f"{self.name} takes no imbalance: its published lists fix the training set")
         try:
-            roles = draw_roles(self._index, spec)
+            roles = (listed_roles if self.cell_shots else draw_roles)(self._index, spec)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
         hashes = {
             role: ids_hash([self.ids[index] for index in indices.tolist()], numbers=self._in_memory)
             for role, indices in roles.items()
         }
+        train, counts = roles["train"], self._index.catalogue.counts
+        cell_counts = {
+            domain: tuple(counts(train[self.domain_ids[train] == number]).tolist())
+            for number, domain in enumerate(self.domains if self.cell_shots else ())
+        }
         summary = SplitSummary(
             hash=digest(hashes),
             fingerprint=self.fingerprint,
             classes=self.classes,
-            train_counts=tuple(self._index.catalogue.counts(roles["train"]).tolist()),
+            train_counts=tuple(counts(train).tolist()),
             deviation=self.deviation,
             edition=self._index.edition,
+            cell_counts=cell_counts,
         )
         return Split(roles, summary)

@@ -54,6 +54,10 @@ def split_counts(dataset: Dataset, split: Split) -> str:
     counts = np.array(split.summary.train_counts)
     many, few = (counts > MANY_ABOVE).sum(), (counts < FEW_BELOW).sum()
     text = f"{roles}; classes: {many:,} many-shot, {len(counts) - many - few:,} medium-shot, {few:,} few-shot"
+    if shots := dataset.cell_shots:
+        cells = Counter(shots.group(n) for domain in split.summary.cell_counts.values() for n in domain)
+        groups = (f"{cells[group]:,} {group}-shot" for group in ("many", "medium", "few", "zero"))
+        text = f"{roles}; cells: {', '.join(groups)}"
     tested, trained = (dataset.originals[split.roles.get(role, [])] for role in ("test", "train"))
     if seen := np.isin(tested, trained).sum():
         text += f"; test images with a copy in train: {seen:,}"

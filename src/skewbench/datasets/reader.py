@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from skewbench.core.data import ReadingKeys
+from skewbench.core.data import CellShots, ReadingKeys
 from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.datasets.indexing.index import Index
@@ -27,6 +27,8 @@ class DatasetReader(ABC):
     toy: bool = False
     default_imbalance: float | None = None
     takes_imbalance: bool = True
+    cell_shots: CellShots | None = None
+    """Of a multi-domain long tail, whose every domain comes with `train`, `val` and `test`."""
 
     def fetch(self, folders: Folders) -> None:  # noqa: B027 (not every dataset has something to fetch)
         """Downloads what is public and missing."""

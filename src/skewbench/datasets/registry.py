@@ -7,10 +7,12 @@ from skewbench.datasets.reader import DatasetReader
 from skewbench.datasets.standard.digits import Digits
 from skewbench.datasets.standard.domains import DOMAINS
 from skewbench.datasets.standard.long_tail import LONG_TAIL
+from skewbench.datasets.standard.multi_domain import MULTI_DOMAIN
 
 _READERS = (
     *LONG_TAIL,
     *DOMAINS,
+    *MULTI_DOMAIN,
     OwnImages(name="folder", summary="Your own images: `path` names a folder, a manifest or an .npz"),
     Digits(
         name="digits-lt",

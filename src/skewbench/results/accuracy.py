@@ -4,26 +4,31 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import get_args
 
+from skewbench.core.data import CellShots
 from skewbench.core.manifest import Group, Measure
 from skewbench.core.records import Score
 from skewbench.results.options import ReportOptions
 
 SHOT_GROUPS: tuple[Group, ...] = ("many", "medium", "few")
 GROUPS: tuple[Group, ...] = (*SHOT_GROUPS, "all")
+CELL_GROUPS: tuple[Group, ...] = (*SHOT_GROUPS, "zero", "all")
+"""Those of a multi-domain long tail."""
 MEASURES: tuple[Measure, ...] = get_args(Measure)
 
 
-def shot_group(train_count: int, options: ReportOptions) -> Group:
+def shot_group(train_count: int, options: ReportOptions | CellShots) -> Group:
+    if isinstance(options, CellShots):
+        return options.group(train_count)
     if train_count > options.many_above:
         return "many"
     return "few" if train_count < options.few_below else "medium"
 
 
 def group_accuracies(
-    per_class: Sequence[float | None], train_counts: Sequence[int], options: ReportOptions
+    per_class: Sequence[float | None], train_counts: Sequence[int], options: ReportOptions | CellShots
 ) -> dict[Group, float]:
-    """The mean over each shot group's classes. An empty group has no entry."""
-    members: dict[Group, list[float]] = {group: [] for group in SHOT_GROUPS}
+    """The mean over each shot group's classes or cells. An empty group has no entry."""
+    members: dict[Group, list[float]] = {group: [] for group in CELL_GROUPS}
     for accuracy, count in zip(per_class, train_counts, strict=True):
         if accuracy is not None:
             members[shot_group(count, options)].append(accuracy)

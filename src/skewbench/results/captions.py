@@ -52,8 +52,16 @@ def statistic(samples: Iterable[Sample], options: ReportOptions, device: str = "
     return f"Mean ± {SPREADS[options.spread]} over n = {_span(counts)} seeds{where}."
 
 
-def shot_thresholds(options: ReportOptions) -> str:
-    return f"Many: over {options.many_above} training images; few: under {options.few_below}."
+def shot_thresholds(tasks: Iterable[Task], options: ReportOptions) -> str:
+    def rule(task: Task) -> str:
+        if not (shots := task.cell_shots):
+            return f"Many: over {options.many_above} training images; few: under {options.few_below}."
+        return (
+            f"On {dataset_name(task)}, a group is the mean over its cells (a class in a domain). Many: over "
+            f"{shots.many_above} training images; few: 1 to {shots.few_up_to}; zero: none."
+        )
+
+    return sentences(*dict.fromkeys(rule(task) for task in tasks if task.has_metric("few")))
 
 
 def protocol(
@@ -98,10 +106,11 @@ def _own_rows(results: TaskResults) -> list[Row]:
 
 def _test_sets(tasks: Sequence[TaskResults]) -> str:
     sizes = sorted({size for results in tasks if not results.task.domains for size, _ in results.test_sizes})
-    splits = [sizes for results in tasks if results.task.domains for sizes in results.test_sizes]
+    splits = [sizes for results in tasks if results.task.targets for sizes in results.test_sizes]
     shares = sorted({round(100 * size / (size + aside)) for size, aside in splits})
     parts = [f"{_span(sizes)} test images" if sizes else ""]
     parts += [f"tested on {_span(shares)}% of each held-out domain" if shares else ""]
+    parts += ["no domain held out"] * all(results.task.cell_shots is not None for results in tasks)
     if not shares and any(row.source for results in tasks for row in _own_rows(results)):
         parts += ["tested on DomainBed's in-split of each held-out domain"]
     return "; ".join(filter(None, parts))
@@ -170,6 +179,8 @@ def _facts(results: TaskResults) -> Iterator[str]:
         yield f"Non-standard copy of the data: {deviation.rstrip('.')}."
     for edition in sorted(results.editions):
         yield f"Edition of the data: {edition}."
+    if task.profile == "step":
+        yield "Step imbalance: half of the classes are cut to one size."
     if task.split_seed:
         yield f"Split seed {task.split_seed}."
     # Counts are rounded down and a class cannot grow, so the ratio can miss what the task asked for.

@@ -121,6 +121,7 @@ class _Reader:
                     tuned=first.tuned,
                     origin=first.origin,
                     departures=first.departures,
+                    joint_domains=task.domains if task.cell_shots else (),
                 )
                 before = len(self.grid.unfinished)
                 self._fill(results, row, runs, draws)
@@ -130,7 +131,7 @@ class _Reader:
     def _rules(self, task: Task, runs: list[Run]) -> list[Selection]:
         rules: list[Selection] = ["last", "swad"]
         if task.domains:
-            rules += ["source-val", "oracle"]
+            rules += ["source-val"] if task.cell_shots else ["source-val", "oracle"]
         if any(len(run.held_out) == 2 for run in runs):
             rules.append("leave-one-out")
         return [rule for rule in rules if not (self.grid.manifest.hide_test and rule in TEST_DATA_RULES)]

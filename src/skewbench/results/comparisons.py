@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from skewbench.core.manifest import Selection
 from skewbench.core.text import settings_text
 from skewbench.results import captions
-from skewbench.results.accuracy import GROUPS, MEASURES
+from skewbench.results.accuracy import CELL_GROUPS, GROUPS, MEASURES
 from skewbench.results.model import GridResults, Metric, Row, TaskResults
 from skewbench.results.names import METRICS, dataset_name, task_name
 from skewbench.results.options import ReportOptions
@@ -75,7 +75,7 @@ def comparisons(grid: GridResults) -> list[Comparison]:
         for rule in results.rules:
             if results.task.domains:
                 found.append(_by_domain(results, rule))
-            if results.has_shot_groups:
+            if results.task.has_metric("few"):
                 found.append(_by_group(results, rule, grid.options))
         if len(results.rules) > 1:
             found.append(_by_rule(results))
@@ -138,9 +138,8 @@ def _of_task(
     note: str,
 ) -> Comparison:
     label = results.task.label
-    title = (
-        f"{task_name(results.task)}: accuracy by {'shot group' if kind == 'groups' else 'held-out domain'}"
-    )
+    domain = "held-out domain" if results.task.targets else "domain"
+    title = f"{task_name(results.task)}: accuracy by {'shot group' if kind == 'groups' else domain}"
     if results.task.domains or rule != "last":
         title += f", {captions.rule_name(rule)}"
     words = _words([results], [rule], note)
@@ -149,35 +148,42 @@ def _of_task(
 
 
 def _by_domain(results: TaskResults, rule: Selection) -> Comparison:
-    summaries: dict[str, Metric] = {"Average": "all", "Worst": "worst"} if len(results.targets) > 1 else {}
+    domains = results.task.tested_domains
+    summaries: dict[str, Metric] = {"Average": "all", "Worst": "worst"} if len(domains) > 1 else {}
     lines = _lines(
         results.rows_under(rule),
         lambda row: [
-            *(row.sample(rule, "all", target) for target in results.targets),
+            *(row.sample(rule, "all", domain) for domain in domains),
             *(row.sample(rule, metric) for metric in summaries.values()),
         ],
     )
     note = "Average and worst are taken within each seed." if summaries else ""
-    return _of_task("domains", results, rule, [*results.targets, *summaries], {"": lines}, note)
+    return _of_task("domains", results, rule, [*domains, *summaries], {"": lines}, note)
 
 
 def _by_group(results: TaskResults, rule: Selection, options: ReportOptions) -> Comparison:
+    groups = CELL_GROUPS if results.task.cell_shots else GROUPS
+
     def block(target: str | None) -> list[Line]:
         return _lines(
-            results.rows_under(rule), lambda row: [row.sample(rule, each, target) for each in GROUPS]
+            results.rows_under(rule), lambda row: [row.sample(rule, each, target) for each in groups]
         )
 
     blocks = {target: block(target) for target in results.targets}
-    note = captions.shot_thresholds(options)
-    if results.task.domains:
+    note = captions.shot_thresholds([results.task], options)
+    if results.task.cell_shots:
+        note += " All is the mean over the domains."
+    elif results.task.domains:
         note += " Groups are means over classes, All is over images."
     if len(blocks) > 1:
         blocks["Average" if "Average" not in blocks else "Average of all domains"] = block(None)
         note += " The average is within each seed, over the domains that have the group."
-    return _of_task("groups", results, rule, [group.capitalize() for group in GROUPS], blocks, note)
+    return _of_task("groups", results, rule, [group.capitalize() for group in groups], blocks, note)
 
 
 def _overall(results: TaskResults) -> str:
+    if results.task.cell_shots:
+        return "Averaged over the domains within each seed."
     return "Averaged over held-out domains within each seed." if len(results.targets) > 1 else ""
 
 
@@ -213,7 +219,7 @@ def _on_validation(results: TaskResults) -> Comparison:
     columns: list[tuple[str, str | None]] = [(target or "Validation", target) for target in results.targets]
     columns += [("Average", None)] if len(columns) > 1 else []
     lines = _lines(results.rows, lambda row: [row.sample(rule, "validation", one) for _, one in columns])
-    note = "A column is the accuracy in the source domains while it is held out." * bool(results.task.domains)
+    note = "A column is the accuracy in the source domains while it is held out." * bool(results.task.targets)
     words = _words([results], [rule], note, VALIDATION_ACCURACY)
     name, title, headings = (
         (label, "validation"),
@@ -268,7 +274,7 @@ def _across(tasks: Sequence[TaskResults], rules: Sequence[Selection]) -> list[Li
 
 def _training(results: TaskResults) -> tuple[object, ...]:
     task = results.task
-    return (task.recipe, task.backbone, settings_text(task.overrides), task.split_seed)
+    return (task.recipe, task.backbone, settings_text(task.overrides), task.split_seed, task.profile)
 
 
 def _by_imbalance(tasks: Sequence[TaskResults]) -> Iterator[Comparison]:

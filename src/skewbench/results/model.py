@@ -13,7 +13,7 @@ from skewbench.core.predictions import Predictions, read_predictions
 from skewbench.core.records import Cost
 from skewbench.core.store import Store
 from skewbench.core.text import settings_text
-from skewbench.results.accuracy import GROUPS
+from skewbench.results.accuracy import CELL_GROUPS
 from skewbench.results.options import ReportOptions
 from skewbench.results.samples import Gap, Sample, within_seeds
 from skewbench.results.selection import RULES
@@ -55,6 +55,8 @@ class Result:
     """None for an imported record."""
     kept_as: tuple[str, int] | None = None
     """The model and the part under which the stage keeps these predictions."""
+    by_domain: dict[str, "Result"] = field(default_factory=dict)
+    """On a multi-domain long tail, where the fields above sum up all of these."""
 
     def value(self, metric: Metric) -> float | None:
         if metric == "validation":
@@ -110,6 +112,8 @@ class Row:
     weights: set[str] = field(default_factory=set)
     """The hashes of the pretrained weights."""
     departures: tuple[Departure, ...] = ()
+    joint_domains: tuple[str, ...] = ()
+    """On a multi-domain long tail: the domains that each model is tested in. Its only target is ""."""
 
     @property
     def marks(self) -> str:
@@ -127,14 +131,21 @@ class Row:
         """Whether the two agree on the swept settings that both have."""
         return all(other.variant.get(key, value) == value for key, value in self.variant.items())
 
+    def _outcome(self, rule: Selection, target: str, seed: int) -> Result | Gap:
+        if target not in self.joint_domains:
+            return self.outcomes[rule][target, seed]
+        joint = self.outcomes[rule]["", seed]
+        return joint.by_domain[target] if isinstance(joint, Result) else joint
+
     def results(self, rule: Selection, target: str) -> dict[int, Result]:
-        outcomes = {seed: self.outcomes[rule][target, seed] for seed in self.seeds}
+        outcomes = {seed: self._outcome(rule, target, seed) for seed in self.seeds}
         return {seed: outcome for seed, outcome in outcomes.items() if isinstance(outcome, Result)}
 
     def sample(self, rule: Selection, metric: Metric, target: str | None = None) -> Sample:
         """Of one target, or of all targets reduced within each seed."""
         if metric == "worst":
-            return within_seeds([self.sample(rule, "all", each) for each in self.targets], min)
+            domains = self.joint_domains or self.targets
+            return within_seeds([self.sample(rule, "all", each) for each in domains], min)
         if target is None:
             return within_seeds([self.sample(rule, metric, each) for each in self.targets])
         values: dict[int, float] = {}
@@ -142,7 +153,7 @@ class Row:
         runs: dict[int, tuple[Run, ...]] = {}
         partial = set()
         for seed in self.seeds:
-            outcome = self.outcomes[rule][target, seed]
+            outcome = self._outcome(rule, target, seed)
             if not isinstance(outcome, Result):
                 gaps[seed] = outcome
                 continue
@@ -150,7 +161,7 @@ class Row:
                 values[seed], runs[seed] = value, (outcome.run,)
                 if outcome.draws < self.draws:
                     partial.add(seed)
-            elif metric not in (*GROUPS, "validation"):
+            elif metric not in (*CELL_GROUPS, "validation"):
                 gaps[seed] = "unmeasured"
         if not values and len(gaps) < len(self.seeds):
             return Sample()  # The finished runs show that the group is empty.
@@ -181,7 +192,8 @@ class TaskResults:
 
     @property
     def has_shot_groups(self) -> bool:
-        return self.task.has_metric("few")
+        """Of classes, which a multi-domain long tail's are not."""
+        return self.task.has_metric("few") and not self.task.cell_shots
 
     @property
     def default_rule(self) -> Selection:

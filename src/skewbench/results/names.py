@@ -62,6 +62,7 @@ _DATASETS = {
     "terra-incognita": "TerraIncognita",
     "domainnet": "DomainNet",
 }
+_DATASETS |= {f"{name}-mdlt": f"{title}-MDLT" for name, title in _DATASETS.items()}
 
 
 class MetricName(NamedTuple):
@@ -77,6 +78,7 @@ METRICS = {
     "many": MetricName("Many", "many-shot accuracy"),
     "medium": MetricName("Medium", "medium-shot accuracy"),
     "few": MetricName("Few", "few-shot accuracy"),
+    "zero": MetricName("Zero", "zero-shot accuracy"),
     "worst": MetricName("Worst", "worst-domain accuracy"),
     "macro-f1": MetricName("Macro-F1", "macro-F1"),
     "balanced": MetricName("Balanced", "balanced accuracy"),
@@ -103,14 +105,18 @@ def dataset_name(task: Task) -> str:
     """Without the imbalance. Every folder of a user's images is the dataset `folder`, so it has its label."""
     if task.dataset != "folder":
         return _DATASETS.get(task.dataset, task.dataset)
-    return task.label.removesuffix(f"-{task.imbalance:g}") if task.imbalance else task.label
+    return task.label.removesuffix(f"-{task.imbalance_text}") if task.imbalance else task.label
+
+
+def imbalance_name(task: Task) -> str:
+    return f"{'step ' * (task.profile == 'step')}imbalance {task.imbalance or 1:g}"
 
 
 def task_name(task: Task) -> str:
     """A label that the user chose stays as it is."""
-    name, imbalance = dataset_name(task), f"{task.imbalance or 0:g}"
-    if task.label == f"{task.dataset}-{imbalance}":
-        return f"{name} (imbalance {imbalance})"
+    name = dataset_name(task)
+    if task.label == f"{task.dataset}-{task.imbalance_text}":
+        return f"{name} ({imbalance_name(task)})"
     return name if task.label == task.dataset else task.label
 
 

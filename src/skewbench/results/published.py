@@ -18,6 +18,7 @@ SOURCES = {
     "J": "the model zoo of frank-xwang/RIDE-LongTailRecognition, with the routing that we leave out",
     "K": "the saved notebooks of ShadeAlsha/LTR-weight-balancing",
     "L": "zhangyongshun/BagofTricks-LT, with weights of 1/n, which β = 0.9999 nearly equals",
+    "M": "the README of YyzHarry/multi-domain-imbalance (one released model)",
 }
 # The backbone is compared by itself.
 HARMLESS_SETTINGS = {"precision", "deterministic", "swad", "network.backbone", "network.recompute"}
@@ -78,7 +79,7 @@ def _large(dataset: str, network: str, name: str, source: str, overall: float, *
 def _domains(
     dataset: str, method: str, rule: Selection, source: str, average: float, *each: float
 ) -> Published:
-    recipes = ({"G": "pcl-paper", "H": "swad-paper"}.get(source, "domainbed"),)
+    recipes = ({"G": "pcl-paper", "H": "swad-paper", "M": "mdlt"}.get(source, "domainbed"),)
     return Published(
         dataset, None, "torchvision:resnet50", recipes, (method,), rule, source, {"all": average}, each
     )
@@ -151,6 +152,10 @@ PUBLISHED = (
     *_averages("dann", "source-val", "F", 83.6, 78.6, 65.9, 46.7, 38.3),
     *_averages("mixstyle", "source-val", "H", 85.2, 77.9, 60.4, 44.0, 34.0),
     *(
+        replace(entry, dataset=f"{entry.dataset}-mdlt")
+        for entry in _averages("boda", "source-val", "M", 97.0, 76.9, 81.5, 78.6, 60.1)
+    ),
+    *(
         replace(entry, settings={"miro.weight": 0.01} if entry.dataset in ("pacs", "vlcs") else {})
         for entry in _averages("miro", "swad", "H", 88.4, 79.6, 72.4, 52.9, 47.0)
     ),
@@ -172,7 +177,7 @@ def published_for(results: TaskResults, row: Row) -> list[Published]:
     # Only DomainBed's numbers come from a search.
     searched = row.draws > 1 and task.recipe != "domainbed"
     other_data = results.deviations or results.editions - {"papers"}
-    if own_code or searched or other_data or task.split_seed or row.source:
+    if own_code or searched or other_data or task.split_seed or task.profile == "step" or row.source:
         return []
     backbone = results.backbone(row)
     return [

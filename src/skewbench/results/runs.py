@@ -5,7 +5,7 @@ from functools import cache
 
 from skewbench.core.manifest import Selection
 from skewbench.core.text import settings_text
-from skewbench.results.accuracy import GROUPS, MEASURES, shot_group
+from skewbench.results.accuracy import CELL_GROUPS, MEASURES, shot_group
 from skewbench.results.model import GridResults, Result, Row, TaskResults
 from skewbench.results.text import csv_text
 
@@ -14,7 +14,7 @@ IDENTITY = ("dataset", "task", "target", "method", "variant", "seed", "selection
 COLUMNS = (
     *(*IDENTITY, "group", "accuracy"),
     *("validation", "step", "draw", "drawn", "complete", "recipe", "imbalance", "source", "setup", "key"),
-    *("split_seed", "edition", "deviation"),
+    *("split_seed", "edition", "deviation", "profile"),
 )
 METRIC_COLUMNS = (*IDENTITY, "group", "key", "metric", "value")
 CLASS_COLUMNS = (*IDENTITY, "key", "class", "group", "train_images", "test_images", "correct", "accuracy")
@@ -26,23 +26,25 @@ def _chosen(results: TaskResults, row: Row, rules: list[Selection]) -> Iterator[
     for rule in (rule for rule in rules if rule in row.outcomes):
         for target in row.targets:
             for seed, result in row.results(rule, target).items():
-                yield (task.dataset, task.label, target, row.method, variant, seed, rule), result
+                for domain, each in {target: result, **result.by_domain}.items():
+                    yield (task.dataset, task.label, domain, row.method, variant, seed, rule), each
 
 
 def run_rows(grid: GridResults) -> Iterator[Fields]:
     for results in grid.tasks:
         task, rules = results.task, results.rules
         copy = "; ".join(sorted(results.editions)), "; ".join(sorted(results.deviations))
+        profile = task.profile if task.imbalance else ""
         for row in results.rows:
             origin = (results.imports.get(row.source, task).recipe, task.imbalance, row.source, row.setup)
-            data: Fields = (None, "", "") if row.source else (task.split_seed, *copy)
+            data: Fields = (None, "", "", "") if row.source else (task.split_seed, *copy, profile)
             for who, result in _chosen(results, row, rules):
                 run = result.run
                 choice = (result.validation, result.step, run.draw, settings_text(run.drawn))
                 rest = (*choice, result.draws == row.draws, *origin, run.key, *data)
                 if grid.manifest.hide_test:
                     yield (*who, "all", None, *rest)
-                for group in (group for group in GROUPS if group in result.accuracy):
+                for group in (group for group in CELL_GROUPS if group in result.accuracy):
                     yield (*who, group, result.accuracy[group], *rest)
 
 
@@ -52,7 +54,7 @@ def metric_rows(grid: GridResults) -> Iterator[Fields]:
         rules = results.rules
         for row in results.rows:
             for who, result in _chosen(results, row, rules):
-                for measure in MEASURES if result.counts else ():
+                for measure in MEASURES if result.counts or result.by_domain else ():
                     yield (*who, "all", result.run.key, measure, result.measures.get(measure))
 
 
@@ -61,7 +63,7 @@ def classes_csv(grid: GridResults) -> str:
     quoted = cache(lambda name: csv_text([[name]]).rstrip("\n"))
     lines = [csv_text([CLASS_COLUMNS])]
     for results in grid.tasks:
-        grouped = results.has_shot_groups
+        grouped, shots = results.task.has_metric("few"), results.task.cell_shots or grid.options
         for row in results.rows:
             for who, result in _chosen(results, row, [results.default_rule]):
                 if not (counts := result.counts):
@@ -69,7 +71,7 @@ def classes_csv(grid: GridResults) -> str:
                 start = csv_text([(*who, result.run.key)]).rstrip("\n")
                 columns = zip(counts.classes, counts.train, counts.total, counts.correct, strict=True)
                 rows = (
-                    f"{start},{quoted(name)},{shot_group(size, grid.options) if grouped else ''},"
+                    f"{start},{quoted(name)},{shot_group(size, shots) if grouped else ''},"
                     f"{size},{total},{correct},{100 * correct / total if total else ''}\n"
                     for name, size, total, correct in columns
                 )

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from skewbench.core.manifest import Group, Selection
 from skewbench.core.records import Record
 from skewbench.core.validation import class_accuracies, overall_accuracy
-from skewbench.results.accuracy import group_accuracies, measures
+from skewbench.results.accuracy import MEASURES, group_accuracies, measures
 from skewbench.results.model import Counts, GridResults, Result, TaskResults
 from skewbench.results.selection import Choice, find_part
 
@@ -29,6 +30,23 @@ def note_data(results: TaskResults, record: Record, *, imported: bool) -> None:
 def with_test_scores(
     result: Result, results: TaskResults, rule: Selection, target: str, choice: Choice, grid: GridResults
 ) -> Result:
+    if not (shots := results.task.cell_shots):
+        return _on_part(result, results, rule, target, choice, grid)
+    by_domain = {name: _on_part(result, results, rule, name, choice, grid) for name in results.task.domains}
+    each, record = by_domain.values(), choice.record
+    parts = (find_part(record, choice.evaluation, "test", name) for name in by_domain)
+    cells = [accuracy for part in parts for accuracy in class_accuracies(*part)]
+    sizes = [size for name in by_domain for size in record.split.cell_counts[name]]
+    accuracy = group_accuracies(cells, sizes, shots)
+    accuracy["all"] = fmean(one.accuracy["all"] for one in each)
+    known = (name for name in MEASURES if all(name in one.measures for one in each))
+    means = {name: fmean(one.measures[name] for one in each) for name in known}
+    return replace(result, accuracy=accuracy, measures=means, by_domain=by_domain)
+
+
+def _on_part(
+    result: Result, results: TaskResults, rule: Selection, target: str, choice: Choice, grid: GridResults
+) -> Result:
     record = choice.record
     part, score = find_part(record, choice.evaluation, "test", target)
     if (overall := overall_accuracy(part, score)) is None:
@@ -36,7 +54,10 @@ def with_test_scores(
     accuracy: dict[Group, float] = {"all": overall}
     accuracies, sizes = class_accuracies(part, score), record.split.train_counts
     per_class: dict[str, Sequence[float | None]] = {}
-    if results.has_shot_groups:
+    if shots := results.task.cell_shots:
+        sizes = record.split.cell_counts[target]
+        accuracy |= group_accuracies(accuracies, sizes, shots)
+    elif results.has_shot_groups:
         accuracy |= group_accuracies(accuracies, sizes, grid.options)
         if rule == results.default_rule:
             per_class = {**record.per_class, "accuracy": accuracies, "size": sizes}

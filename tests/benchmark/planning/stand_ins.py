@@ -1,18 +1,23 @@
-"""Datasets with the standard ones' domains and sizes but no images, to plan any shipped grid on."""
+"""Datasets with the standard ones' domains and sizes, and a hub model, to plan any shipped grid offline."""
 
 from types import SimpleNamespace
 
 import numpy as np
 
+from skewbench.benchmark.networks.settings import HubCard
 from skewbench.datasets import DATASETS
 
 TRAINING_IMAGES = {"imagenet-lt": 115_846, "places-lt": 62_500, "inaturalist18": 437_513}
 CIFAR = {"cifar10-lt": (10, 5000), "cifar100-lt": (100, 500)}
 
 
+def card_stand_in(name, cache):
+    return HubCard(config={"model_type": name}, mean=(0, 0, 0), std=(1, 1, 1), image_size=224)
+
+
 def open_stand_in(name, folders, **options):
     reader = DATASETS[name]
-    editions = getattr(reader, "editions", {None: {}})
+    editions = getattr(getattr(reader, "images", reader), "editions", {None: {}})
     domains = (
         ("rot00", "rot15", "rot30", "rot45")
         if name == "digits-rotated"

@@ -103,13 +103,13 @@ def open_data(
         if recipe.network.frozen:
             feed = _features(dataset, source, recipe, machine, control, spent or Preparation())
         else:
-            feed = _images(dataset, source.folders.cache, recipe, machine, control)
+            feed = _images(dataset, source, recipe, machine, control)
         _last_opened[key] = dataset, feed
     return _last_opened[key]
 
 
 def _images(
-    dataset: Dataset, cache: Path, recipe: SharedSettings, machine: Machine, control: StageControl
+    dataset: Dataset, source: DataSource, recipe: SharedSettings, machine: Machine, control: StageControl
 ) -> Feed:
     count, size = len(dataset.labels), recipe.image_size
     evaluated = evaluation_reader(dataset, recipe)
@@ -117,7 +117,7 @@ def _images(
     def decoded(read: Reader, view: str) -> Reader:
         if dataset.pixels is not None:
             return read
-        folder = cache / "pixels" / f"{dataset.fingerprint}-{ENGINE_REVISION}" / view
+        folder = source.folders.cache / "pixels" / f"{source.images}-{ENGINE_REVISION}" / view
         return cached(read, count, folder, machine.loaders, control)
 
     augmentation = augmentation_for(recipe)

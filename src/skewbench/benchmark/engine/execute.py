@@ -36,6 +36,7 @@ from skewbench.core.records import Cost, Evaluation, Record
 from skewbench.core.settings import validated
 from skewbench.core.store import Store
 from skewbench.core.validation import selected_step
+from skewbench.datasets import DATASETS
 from skewbench.methods.base import Adjust, Train
 from skewbench.methods.registry import find_method
 
@@ -240,7 +241,8 @@ def rebuild_setup(planned: PlannedStage) -> Setup:
         sys.path.append(planned.method_root)
     named = find_method(planned.method)
     method = validated(named.kind, planned.method_settings, named.name)
-    setup = Setup(named, method, planned.recipe, bool(planned.split.held_out), planned.every_checkpoint)
+    has_domains = bool(planned.split.held_out or DATASETS[planned.data.dataset].cell_shots)
+    setup = Setup(named, method, planned.recipe, has_domains, planned.every_checkpoint)
     if planned.key not in setup.keys(planned.data, planned.split):
         raise CodeChangedError(
             f"the code of {planned.method} has changed since the launch; run the grid again"

@@ -1,6 +1,7 @@
 """Ties a grid's claims to its tasks and methods."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from skewbench.benchmark.planning.grid import WrittenClaim
 from skewbench.benchmark.planning.keys import Setup
@@ -8,8 +9,13 @@ from skewbench.benchmark.planning.tasks import OpenTask
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.manifest import Claim, tasks_called
 
-TaskSetups = tuple[OpenTask, Mapping[str, Setup]]
-"""A task, and each method's settings on it."""
+
+class TaskSetups(NamedTuple):
+    task: OpenTask
+    setups: Mapping[str, Setup]
+    """Each method's settings on it."""
+    unfit: set[str]
+    """The methods that cannot run on it."""
 
 
 def resolve_claims(
@@ -19,16 +25,19 @@ def resolve_claims(
 
     "all" stands for the methods `listed` in the file, so that `--methods` changes no verdict.
     """
-    resolved = []
+    resolved: list[Claim] = []
     for written in claims:
         try:
-            for task, setups in _covered(written, tasks):
+            before = len(resolved)
+            for task, setups, unfit in _covered(written, tasks):
                 method = spelled_method(written.method, setups)
                 for baseline in _baselines(written, method, setups, listed):
-                    names = {"method": method, "baseline": baseline, "task": task.summary.label}
-                    claim = Claim(**written.model_dump() | names)
-                    _check(claim, task, setups)
-                    resolved.append(claim)
+                    if unfit.isdisjoint((method, baseline)):
+                        names = {"method": method, "baseline": baseline, "task": task.summary.label}
+                        resolved.append(Claim(**written.model_dump() | names))
+                        _check(resolved[-1], task, setups)
+            if len(resolved) == before:
+                raise InputError("its methods can run together on none of its tasks")
         except InputError as error:
             raise InputError(f"claim {written.text!r}: {error}") from None
     return tuple(resolved)
@@ -49,6 +58,10 @@ def _check(claim: Claim, task: OpenTask, setups: Mapping[str, Setup]) -> None:
         raise InputError("it compares a method with itself")
     if not summary.domains and (claim.metric == "worst" or claim.selection not in (None, "last", "swad")):
         raise InputError(f"its metric or selection needs domains, and {summary.label} has none")
+    if summary.cell_shots and claim.selection in ("oracle", "leave-one-out"):
+        raise InputError(f"its selection needs a held-out domain, and {summary.label} has none")
+    if claim.metric == "zero" and not summary.cell_shots:
+        raise InputError(f"zero-shot cells need a multi-domain long tail, and {summary.label} is none")
     if not summary.has_metric(claim.metric):
         raise InputError(f"shot groups need an `imbalance`, and {summary.label} has none")
     if claim.selection == "leave-one-out" and all(len(held_out) < 2 for held_out in task.held_outs):
@@ -69,7 +82,7 @@ def spelled_method(reference: str, names: Iterable[str]) -> str:
 def _covered(claim: WrittenClaim, tasks: Sequence[TaskSetups]) -> Sequence[TaskSetups]:
     if claim.task is None:
         return tasks
-    summaries = [task.summary for task, _ in tasks]
+    summaries = [task.summary for task, *_ in tasks]
     if not (called := tasks_called(claim.task, summaries)):
         raise unknown("task", claim.task, {name for task in summaries for name in (task.label, task.dataset)})
-    return [one for one in tasks if one[0].summary in called]
+    return [one for one in tasks if one.task.summary in called]

@@ -17,7 +17,7 @@ def features_folder(source: DataSource, network: NetworkSettings, image_size: in
     """It has a folder for each kind of device."""
     weights = network.weights and network.weights.hash
     made_of = [
-        source.fingerprint,
+        source.images,
         ENGINE_REVISION,
         image_size,
         network.backbone,

@@ -57,6 +57,7 @@ def read_grid(path: Path) -> Grid:
         for task in _tables(values, "task"):
             _flatten_tables(task, ["set"])
             _make_lists(task, ["imbalance", "target"])
+            _lower_values(task, ["profile"])
         for claim in _tables(values, "claim"):
             _make_lists(claim, ["baseline"])
             _lower_values(claim, ["metric", "expect", "selection"])

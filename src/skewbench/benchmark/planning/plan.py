@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from skewbench.benchmark.planning.axes import Axes, check_reach
 from skewbench.benchmark.planning.backbones import Backbones
-from skewbench.benchmark.planning.claims import resolve_claims
+from skewbench.benchmark.planning.claims import TaskSetups, resolve_claims
 from skewbench.benchmark.planning.departures import departures
 from skewbench.benchmark.planning.grid import Grid, deciding, read_grid
 from skewbench.benchmark.planning.keys import ENGINE_REVISION, Setup, stage_name
@@ -129,7 +129,10 @@ def make_plan(request: Request) -> Plan:
     # With the resolved recipes, so that launches in two precisions never share a table.
     recipes = [[setups[listed[0].name].recipe_settings, ENGINE_REVISION] for setups in resolved]
     fingerprints = [task.source.fingerprint for task in tasks]
-    with_setups = [(task, resolved[index]) for index, task in opened]
+    with_setups = [
+        TaskSetups(task, resolved[index], _unfit(task, all_axes[index], resolved[index], resolver))
+        for index, task in opened
+    ]
     searched = grid.search | {
         key: each for one in chosen for axes in one for key, each in axes.search.items()
     }
@@ -154,6 +157,20 @@ def make_plan(request: Request) -> Plan:
     swad = any(setup.recipe.swad for setup in setups) or any(one.recipe.swad for one in stages.values())
     tables = resolve_tables(grid.table, manifest, [one.name for one in everyone], request.store, swad=swad)
     return Plan(manifest.model_copy(update={"tables": tables}), stages, tasks)
+
+
+def _unfit(
+    task: OpenTask, all_axes: Mapping[str, Axes], setups: Mapping[str, Setup], resolver: Resolver
+) -> set[str]:
+    """The methods that are left out of the task, whichever of them `--methods` has chosen."""
+    return {
+        name
+        for name, axes in all_axes.items()
+        if obstacle(setups[name], task.most_sources)
+        and all(
+            obstacle(axes.setup(task.recipe, one, resolver), task.most_sources) for one in axes.variants()
+        )
+    }
 
 
 def _explain(left_out: Mapping[str, Sequence[str]], running: set[str]) -> None:
@@ -181,7 +198,7 @@ def _expand(
 ) -> Iterator[Run]:
     """The task's runs. Their stages are added to `stages`, and why a method has none to `left_out`."""
     held_out_most = max(map(len, task.held_outs))
-    resolver = replace(resolver, has_domains=held_out_most > 0, every_checkpoint=held_out_most > 1)
+    resolver = replace(resolver, has_domains=bool(task.dataset.domains), every_checkpoint=held_out_most > 1)
     # These sizes serve estimates only, so one seed's split is enough.
     counts = {
         held_out: task.dataset.split(task.split_spec(held_out, seeds[0])).summary.train_counts
@@ -191,7 +208,7 @@ def _expand(
         search = {key: source.model_dump(mode="json") for key, source in axes.search.items()}
         for variant in axes.variants():
             defaults = axes.setup(task.recipe, variant, resolver)
-            if reason := obstacle(defaults, len(task.dataset.domains) - 1):
+            if reason := obstacle(defaults, task.most_sources):
                 left_out.setdefault(axes.keys.method.name, []).append(f"{task.summary.label}: {reason}")
                 continue
             tuned = earlier.tuned(task.summary, axes, variant) if earlier else Tuned()
@@ -201,6 +218,7 @@ def _expand(
             _warn_if_cut_short(defaults, task, counts[task.held_outs[0]])
             departs = departures(defaults, [*fixed, *variant, *tuned.values, *search])
             data = [task.source.fingerprint, task.summary.imbalance, task.summary.split_seed]
+            data += ["step"] * (task.summary.profile == "step")
             setup_hash = digest([data, defaults.stage_hashes, search, axes.draws, *["shared"] * axes.shared])
             for seed, draw in product(seeds, range(axes.draws)):
                 drawn = axes.drawn(seed, draw)

@@ -236,6 +236,12 @@ def _recipes(dataset: str) -> dict[str, dict[str, Any]]:
             "swad": True,
             "main": _adam(5e-5, *(swad_lengths | pcl_lengths).get(dataset, (5001, interval))),
         },
+        "mdlt": domainbed
+        | (
+            {"main": _adam(5e-5, 15001, 300)}
+            if dataset == "domainnet"
+            else {"batch_size": 24, "main": _adam(5e-5, 5001, 100)}
+        ),
         "frozen": {
             "network": {"backbone": "resnet18.a1_in1k", "pretrained": True, "frozen": True} | neck,
             "image_size": 224,
@@ -267,6 +273,7 @@ RECIPES: Mapping[str, str] = {
     "domainbed-2024": "DomainBed's present defaults: AugMix weights, and BatchNorm statistics that move",
     "swad-paper": "domainbed with SWAD, on its authors' lengths and intervals",
     "pcl-paper": "domainbed with PCL's neck, and SWAD",
+    "mdlt": "domainbed with the batches and lengths of the multi-domain long-tail paper",
     "frozen": "A neck and classifier on a pretrained backbone's cached features",
 }
 
@@ -275,4 +282,4 @@ def find_recipe(name: str, dataset: str) -> Recipe:
     """Some recipes differ by dataset, as their papers do."""
     if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
-    return Recipe.model_validate(_recipes(dataset)[name])
+    return Recipe.model_validate(_recipes(dataset.removesuffix("-mdlt"))[name])

@@ -10,7 +10,7 @@ from skewbench.core.manifest import Manifest, TableSpec, Task, tasks_called
 from skewbench.core.store import Store
 
 log = logging.getLogger(__name__)
-HEADINGS = ("method", "recipe", "all", "many", "medium", "few")
+HEADINGS = ("method", "recipe", "all", "many", "medium", "few", "zero")
 
 
 def resolve_tables(
@@ -45,6 +45,8 @@ def _resolved(spec: TableSpec, own: Manifest, methods: Collection[str], store: S
     if not absent:
         tasks = _tasks(spec, [task for manifest in (own, *others) for task in manifest.tasks])
         _check_columns(spec, tasks)
+        if "flops" in spec.columns and "ce" not in (chosen or everyone):
+            raise InputError("the column 'flops' is relative to ce, which is not among its methods")
         _check_names(spec, tasks, everyone)
     return spec.model_copy(update={"grids": grids, "methods": chosen, "baseline": baseline})
 
@@ -67,6 +69,8 @@ def _check_columns(spec: TableSpec, tasks: Sequence[Task]) -> None:
     has_domains = any(task.domains for task in tasks)
     if spec.selection not in (None, "last", "swad") and not has_domains:
         raise InputError(f"the selection {spec.selection!r} needs domains, and none of its tasks has any")
+    if spec.selection == "oracle" and not any(task.targets for task in tasks):
+        raise InputError("the selection 'oracle' needs a held-out domain, and none of its tasks has one")
     if spec.columns and set(spec.columns) <= {"n", "average"}:
         raise InputError('`columns` needs a column for each task, such as "all"')
     for column in spec.columns:
@@ -74,12 +78,14 @@ def _check_columns(spec: TableSpec, tasks: Sequence[Task]) -> None:
             raise InputError(f"the column {column!r} is listed twice")
         if column in ("domains", "worst") and not has_domains:
             raise InputError(f"the column {column!r} needs domains, and none of its tasks has any")
+        if column == "zero" and not any(task.cell_shots for task in tasks):
+            raise InputError("the column 'zero' needs a multi-domain long tail, and none of its tasks is one")
         if column in ("many", "medium", "few") and not any(task.has_metric("few") for task in tasks):
             raise InputError(f"the column {column!r} needs an `imbalance`, and none of its tasks has one")
 
 
 def _check_names(spec: TableSpec, tasks: Sequence[Task], methods: Collection[str]) -> None:
-    of_tasks = (name for task in tasks for name in (task.label, task.recipe, *task.targets))
+    of_tasks = (name for task in tasks for name in (task.label, task.recipe, *task.tested_domains))
     known = {name.lower() for name in (*methods, *of_tasks, *spec.columns, *HEADINGS)}
     for name in spec.names:
         # A swept row is named by its whole label, such as "pcl (pcl.scale=4)".

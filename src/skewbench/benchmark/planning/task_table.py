@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints
 
-from skewbench.core.data import ReadingKeys
+from skewbench.core.data import ReadingKeys, UsuallyExponential
 
 
 def _not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -34,6 +34,7 @@ class GridTask(ReadingKeys):
     label: str | None = None
     path: str | None = None
     imbalance: Annotated[tuple[Annotated[float, Field(ge=1)], ...], *Listed] | None = None
+    profile: UsuallyExponential = "exponential"
     split_seed: Seed = 0
     target: Annotated[tuple[str, ...], *Listed] | None = None
     leave_one_out: bool = False

@@ -25,10 +25,16 @@ class OpenTask:
     held_outs: tuple[tuple[str, ...], ...]
     split_revision: int = 1
 
+    @property
+    def most_sources(self) -> int:
+        """The domains that a run trains on, unless it is an extra one for `leave-one-out`."""
+        return len(self.dataset.domains) - len(self.held_outs[0])
+
     def split_spec(self, held_out: tuple[str, ...], seed: int) -> SplitSpec:
         task = self.summary
         return SplitSpec(
             imbalance=task.imbalance,
+            profile=task.profile,
             split_seed=task.split_seed,
             held_out=held_out,
             seed=seed,
@@ -59,23 +65,26 @@ def open_tasks(
     backbone_varies = any("network.backbone" in one.sweep | one.search for one in axes)
     backbone = "" if backbone_varies else str(settings.get("network.backbone", recipe.network.backbone))
     for imbalance in task.imbalance or (dataset.default_imbalance,):
-        label = task.label or (path.stem if path else task.dataset)
-        if imbalance is not None and not (task.label and len(task.imbalance or ()) < 2):
-            label += f"-{imbalance:g}"
         summary = Task(
-            label=label,
+            label=task.label or (path.stem if path else task.dataset),
             dataset=task.dataset,
             recipe=task.recipe,
             backbone=backbone,
             imbalance=imbalance,
+            profile=task.profile,
             split_seed=task.split_seed,
             domains=dataset.domains,
             targets=targets,
+            cell_shots=DATASETS[task.dataset].cell_shots,
             overrides=settings,
             deviation=dataset.deviation,
             toy=DATASETS[task.dataset].toy,
         )
-        revision = dataset.split_revision(imbalance, task.split_seed) if path else 1
+        if imbalance is not None and not (task.label and len(task.imbalance or ()) < 2):
+            summary = summary.model_copy(update={"label": f"{summary.label}-{summary.imbalance_text}"})
+        revision = (
+            dataset.split_revision(imbalance, task.split_seed) if path and task.profile != "step" else 1
+        )
         yield OpenTask(summary, dataset, source, recipe, _held_outs(task, dataset.domains, targets), revision)
 
 
@@ -95,6 +104,13 @@ def describe_data(tasks: Sequence[OpenTask], seed: int) -> Iterator[str]:
 
 
 def _targets(task: GridTask, dataset: Dataset) -> tuple[str, ...]:
+    if DATASETS[task.dataset].cell_shots:
+        if task.target or task.leave_one_out or task.split_seed:
+            raise InputError(
+                f"{task.dataset} has one split, in which every domain trains and tests, "
+                "so it takes no `target`, `leave_one_out` or `split_seed`"
+            )
+        return ()
     if not dataset.domains and (task.target or task.leave_one_out):
         raise InputError(f"{task.dataset} has no domains, so it takes neither `target` nor `leave_one_out`")
     if task.target is None:
@@ -108,7 +124,7 @@ def _targets(task: GridTask, dataset: Dataset) -> tuple[str, ...]:
 def _held_outs(
     task: GridTask, domains: tuple[str, ...], targets: tuple[str, ...]
 ) -> tuple[tuple[str, ...], ...]:
-    if not domains:
+    if not targets:
         return ((),)
     if task.leave_one_out and len(domains) < 3:
         raise InputError("`leave_one_out` needs at least three domains")

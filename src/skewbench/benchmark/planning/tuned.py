@@ -93,7 +93,12 @@ def _is_fixed(rows: Sequence[Row]) -> bool:
 
 
 def _conditions(task: Task) -> Values:
-    return {"dataset": task.dataset, "imbalance": task.imbalance, "recipe": task.recipe}
+    return {
+        "dataset": task.dataset,
+        "imbalance": task.imbalance,
+        "profile": task.profile,
+        "recipe": task.recipe,
+    }
 
 
 def _fixed_defaults(results: TaskResults, row: Row) -> Values:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from skewbench.core.data import SplitSpec
+from skewbench.core.data import Profile, SplitSpec
 from skewbench.core.errors import InputError, unknown
 from skewbench.core.records import Role
 from skewbench.datasets.indexing.catalogue import Catalogue, Indices
@@ -30,6 +30,13 @@ def draw_roles(index: Index, spec: SplitSpec) -> Roles:
     return {role: np.sort(indices) for role, indices in roles.items() if len(indices)}
 
 
+def listed_roles(index: Index, spec: SplitSpec) -> Roles:
+    """Those of a multi-domain long tail."""
+    if spec.held_out:
+        raise InputError(f"it trains and tests in every domain, so {spec.held_out[0]!r} cannot be held out")
+    return {role: np.flatnonzero(index.catalogue.given_as(role)) for role in ("train", "val", "test")}
+
+
 def ids_hash(ids: Iterable[str], *, numbers: bool = False) -> str:
     """SHA-256 of the sorted ids, each followed by a newline."""
     ordered = sorted(ids, key=int) if numbers else sorted(ids)
@@ -41,13 +48,13 @@ def domain_seed(seed: int, domain: int) -> int:
     return int(hashlib.md5(f"({seed}, {domain})".encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
 
 
-def long_tail_counts(sizes: Indices, imbalance: float) -> Indices:
-    """Cui et al.'s profile, with the classes ranked by size and equal ones by label."""
-    largest, last = int(sizes.max()), len(sizes) - 1
+def long_tail_counts(sizes: Indices, imbalance: float, profile: Profile = "exponential") -> Indices:
+    """Cui et al.'s profile or Cao et al.'s step, with the classes ranked by size and equal ones by label."""
+    largest, ranks = int(sizes.max()), range(len(sizes))
+    falls = [float(rank >= len(sizes) // 2) if profile == "step" else rank / ranks[-1] for rank in ranks]
     counts = np.empty_like(sizes)
     # Keep this form: written with exp and log, it loses an image.
-    profile = [int(largest * (1 / imbalance) ** (rank / last)) for rank in range(len(sizes))]
-    counts[np.argsort(-sizes, kind="stable")] = profile
+    counts[np.argsort(-sizes, kind="stable")] = [int(largest * (1 / imbalance) ** fall) for fall in falls]
     return np.minimum(counts, sizes)
 
 
@@ -58,6 +65,8 @@ def _check(catalogue: Catalogue, spec: SplitSpec) -> None:
         raise InputError(
             f"imbalance is the largest class over the smallest, so 1 or more, not {spec.imbalance:g}"
         )
+    if spec.profile == "step" and spec.imbalance is None:
+        raise InputError("the profile `step` needs an imbalance")
     if not 0 <= spec.split_seed < 2**32:
         raise InputError(f"the split seed must be from 0 to {2**32 - 1}, not {spec.split_seed}")
     if spec.held_out and not catalogue.domains:
@@ -78,8 +87,9 @@ def _long_tail_roles(index: Index, spec: SplitSpec) -> Roles:
     _require_every_class(catalogue, roles, "")
     if spec.imbalance is not None:
         sizes = catalogue.counts(roles["train"])
-        roles["train"], spare = _cut(catalogue, roles["train"], sizes, spec.imbalance, spec.split_seed)
-        if not len(roles["val"]):
+        roles["train"], spare = _cut(catalogue, roles["train"], sizes, spec)
+        # A step leaves over images of the small classes alone, and those would choose against the others.
+        if not len(roles["val"]) and spec.profile != "step":
             if index.groups is not None:
                 spare = spare[~np.isin(index.groups[spare], index.groups[roles["train"]])]
             roles["val"] = spare
@@ -144,7 +154,7 @@ def _domain_roles(index: Index, spec: SplitSpec) -> Roles:
     _require_every_class(catalogue, roles, f" with {' and '.join(spec.held_out) or 'no domain'} held out")
     if spec.imbalance is not None:
         expected = np.ceil(sizes / 5).astype(np.int64)
-        roles["train"], _ = _cut(catalogue, roles["train"], expected, spec.imbalance, spec.split_seed)
+        roles["train"], _ = _cut(catalogue, roles["train"], expected, spec)
         left = {catalogue.domains[number] for number in np.unique(catalogue.domain_ids[roles["train"]])}
         if emptied := sorted(set(catalogue.domains) - left - set(spec.held_out)):
             raise InputError(f"imbalance {spec.imbalance:g} leaves domain {emptied[0]!r} no training image")
@@ -165,17 +175,16 @@ def _divide_domain(index: Index, images: Indices, seed: int, domain: str) -> tup
     return images[small], images[~small]
 
 
-def _cut(
-    catalogue: Catalogue, pool: Indices, sizes: Indices, imbalance: float, seed: int
-) -> tuple[Indices, Indices]:
+def _cut(catalogue: Catalogue, pool: Indices, sizes: Indices, spec: SplitSpec) -> tuple[Indices, Indices]:
     """The images that Cao et al.'s code keeps, and a few per class of those that it leaves."""
-    counts = long_tail_counts(sizes, imbalance)
+    imbalance = spec.imbalance or 1.0
+    counts = long_tail_counts(sizes, imbalance, spec.profile)
     if not counts.all():
         raise InputError(
             f"imbalance {imbalance:g} leaves class {catalogue.classes[counts.argmin()]!r} no training image: "
             f"the largest class has only {sizes.max():,}"
         )
-    random = np.random.RandomState(seed)
+    random = np.random.RandomState(spec.split_seed)
     kept, spare = [], []
     for members, count in zip(_by_class(catalogue, pool), counts, strict=True):
         random.shuffle(members)

@@ -56,7 +56,11 @@ class Bcl(Method):
     weight: NonNegativeFloat = 0.35
     temperature: PositiveFloat = 0.1
     width: PositiveInt = 128
+    own_views: bool = True
+    """False gives all three views the recipe's augmentation, which tells the loss's effect from theirs."""
 
     def stages(self) -> Sequence[Stage]:
-        contrast = partial(BalancedContrast, **dict(self))
+        contrast = partial(BalancedContrast, **self.model_dump(exclude={"own_views"}))
+        if not self.own_views:
+            return [Train(contrast, views=3, classifier="cosine")]
         return [Train(contrast, views=("autoaugment", "colour", "colour"), classifier="cosine")]

@@ -72,5 +72,5 @@ def _measures(
     usual = DEFAULT_OPTIONS
     same_groups = (options.many_above, options.few_below) == (usual.many_above, usual.few_below)
     for group, theirs in entry.groups.items():
-        if set(task.targets) == set(task.domains) and (group == "all" or same_groups):
+        if set(task.tested_domains) == set(task.domains) and (group == "all" or same_groups):
             yield "Average" if task.domains else group.capitalize(), row.sample(entry.rule, group), theirs

@@ -91,7 +91,7 @@ def _by_task(spec: TableSpec, grids: Sequence[GridResults]) -> list[list[Entry]]
     for grid in grids:
         for results in grid.tasks:
             task = results.task
-            identity = (task.label, task.dataset, task.imbalance, task.split_seed, task.targets)
+            identity = (task.label, task.dataset, task.imbalance, task.profile, task.split_seed, task.targets)
             found[identity] += [Entry(grid.manifest.name, results, row) for row in results.rows]
     tasks = {identity: entries[0].results.task for identity, entries in found.items()}
     chosen = [

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from skewbench.core.manifest import ColumnKind, Selection, TableSpec, Task
 from skewbench.results import captions
-from skewbench.results.accuracy import MEASURES, SHOT_GROUPS
+from skewbench.results.accuracy import CELL_GROUPS, MEASURES, SHOT_GROUPS
 from skewbench.results.claims import paired_differences
 from skewbench.results.model import GridResults, Metric
-from skewbench.results.names import METRICS, displayed, task_name
+from skewbench.results.names import METRICS, displayed, imbalance_name, task_name
 from skewbench.results.options import ReportOptions
 from skewbench.results.published import Published, published_for
 from skewbench.results.samples import Sample, over_tasks
@@ -17,6 +17,7 @@ from skewbench.results.statistics import ALPHA, holm, t_test
 from skewbench.results.tables.beside_published import difference, source_notes
 from skewbench.results.tables.build import most_seeds, score_column
 from skewbench.results.tables.cells import Cell, Table, number
+from skewbench.results.tables.costs import COST_HEADINGS, CostColumns
 from skewbench.results.tables.lineup import Entry, LineName, Lineup, line_up
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ def paper_table(
 class _Builder:
     def __init__(self, spec: TableSpec, lineup: Lineup, options: ReportOptions) -> None:
         self.spec, self.lineup, self.options = spec, lineup, options
+        self.costs = CostColumns(lineup, self.rule)
         self.columns = list(self._columns())
         self.scored = [column for column in self.columns if column.metric]
 
@@ -62,14 +64,17 @@ class _Builder:
         tasks = self.lineup.tasks
         for place, task in enumerate(tasks):
             usual: Sequence[ColumnKind] = ("domains", "all") if task.domains else (*SHOT_GROUPS, "all")
+            usual, domains = ("domains", *CELL_GROUPS) if task.cell_shots else usual, task.tested_domains
             for kind in self.spec.columns or (usual if len(tasks) == 1 else ("all",)):
                 if kind == "domains":
-                    yield from (Column(kind, self.named(one, one), place, "all", one) for one in task.targets)
+                    yield from (Column(kind, self.named(one, one), place, "all", one) for one in domains)
                 elif kind == "published" or kind == "difference":
                     yield Column(kind, self.named(kind, kind.capitalize()), place)
+                elif kind == "parameters" or kind == "flops":
+                    yield Column(kind, self.named(kind, COST_HEADINGS[kind]), place)
                 elif kind != "n" and kind != "average" and task.has_metric(kind):
-                    heading = "Average" if kind == "all" and len(task.targets) > 1 else METRICS[kind].heading
-                    if self.spec.columns or kind != "all" or len(task.targets) != 1 or len(tasks) > 1:
+                    heading = "Average" if kind == "all" and len(domains) > 1 else METRICS[kind].heading
+                    if self.spec.columns or kind != "all" or len(domains) != 1 or len(tasks) > 1:
                         yield Column(kind, self.named(kind, heading), place, kind)
         if "average" in self.spec.columns:
             yield Column("average", self.named("average", "Average"), metric="all")
@@ -120,7 +125,7 @@ class _Builder:
     def _task_heading(self, task: Task) -> str:
         usual, tasks = task_name(task), self.lineup.tasks
         if len({each.dataset for each in tasks}) == 1 and usual != task.label and task.imbalance:
-            usual = f"Imbalance {task.imbalance:g}"
+            usual = imbalance_name(task).capitalize()
         return self.named(task.label, usual)
 
     def _per_task(
@@ -140,13 +145,17 @@ class _Builder:
     def _cells(self, column: Column, samples: Sequence[Sample | None], counts: Sequence[int]) -> list[Cell]:
         if column.kind == "n":
             return [number(count) for count in counts]
+        if column.kind == "parameters":
+            return self.costs.parameters(column.place or 0)
+        if column.kind == "flops":
+            return self.costs.flops(column.place or 0)
         if not column.metric:
             return [self._beside(column, line) for line in self.lineup.lines]
         cells = score_column(samples, counts, column.metric, self.options, self.spec.decimals)
         return self._marked(column, cells) if self.spec.baseline else cells
 
     def _published(self, entry: Entry | None) -> Published | None:
-        if not entry or set(entry.results.task.targets) != set(entry.results.task.domains):
+        if not entry or set(entry.results.task.tested_domains) != set(entry.results.task.domains):
             return None
         found = published_for(entry.results, entry.row)
         return next((one for one in found if one.rule == self.rule(entry) and "all" in one.groups), None)
@@ -228,8 +237,9 @@ class _Builder:
                 if most_seeds(samples) > 1
                 else "Significance cannot be tested with one seed."
             )
-        if not kinds.isdisjoint(SHOT_GROUPS):
-            yield captions.shot_thresholds(self.options)
+        if not kinds.isdisjoint((*SHOT_GROUPS, "zero")):
+            yield captions.shot_thresholds(self.lineup.tasks, self.options)
+        yield from self.costs.notes(kinds)
         if not kinds.isdisjoint(("published", "difference")):
             yield from source_notes(list(filter(None, map(self._published, entries))), samples)
         yield from captions.caveats(self.lineup.shown)

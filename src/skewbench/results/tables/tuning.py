@@ -72,7 +72,7 @@ def search_table(name: str, results: TaskResults) -> Table | None:
     ]
     if not any(blocks):
         return None
-    held_out = ["Held out"] if results.task.domains else []
+    held_out = ["Held out"] if results.task.targets else []
     header = ["Method", *held_out, "Seed", "Draw", "Settings", "Validation", "Draws compared"]
     subject = "Each seed's chosen draw and its validation accuracy (%)"
     words = (

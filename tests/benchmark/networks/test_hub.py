@@ -1,0 +1,75 @@
+"""Hugging Face and timm models, against their own libraries."""
+
+import os
+
+import pytest
+import torch
+
+from skewbench.benchmark.networks.pretrained import build_backbone
+from skewbench.core.files import Folders
+from skewbench.core.store import Store
+from tests.training import launch, plan_of, weights, write_grid
+
+FROZEN = {"network.frozen": True, "network.pretrained": True, "augment": "none"}
+
+
+def backbone_of(folder, overrides):
+    [planned] = plan_of(write_grid(folder), overrides=overrides, download=True).stages.values()
+    recipe = planned.recipe
+    return build_backbone(recipe.network, Folders.find().cache).eval(), recipe.image_size
+
+
+@torch.no_grad()
+def check_dinov2(folder):
+    from transformers import AutoModel
+
+    name = "facebook/dinov2-small"
+    backbone, size = backbone_of(folder, FROZEN | {"network.backbone": name, "network.native_size": True})
+    images = torch.rand(1, 3, size, size)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    assert size == 224
+    theirs = AutoModel.from_pretrained(name)((images - mean) / std).pooler_output
+    torch.testing.assert_close(backbone(images), theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_hub_models_give_their_own_features_and_train_in_three_ways(tmp_path, monkeypatch):
+    """One test, so that only one process pays for importing the library."""
+    from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
+
+    shape = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    theirs = ViTForImageClassification(ViTConfig(image_size=16, patch_size=4, **shape)).eval()
+    theirs.save_pretrained(tmp_path / "tiny")
+    ViTImageProcessor(size=16, image_mean=[0.3] * 3, image_std=[0.4] * 3).save_pretrained(tmp_path / "tiny")
+    own = {"network.backbone": str(tmp_path / "tiny"), "network.pretrained": True, "main.steps": 3}
+    backbone, size = backbone_of(tmp_path, own | {"network.native_size": True})
+    images = torch.rand(2, 3, size, size)
+    assert size == 16
+    torch.testing.assert_close(theirs.classifier(backbone(images)), theirs((images - 0.3) / 0.4).logits)
+
+    store, start = Store(tmp_path / "runs"), {f"backbone.{k}": v for k, v in backbone.state_dict().items()}
+    whole, adapted = launch(write_grid(tmp_path, ["ce", "lift"]), store, overrides=own).stages
+    changed = {
+        key: [name for name, value in start.items() if not value.equal(weights(store, key)[name])]
+        for key in (whole, adapted)
+    }
+    assert len(changed[whole]) > 30 and not changed[adapted]
+    assert sum(value.any() for name, value in weights(store, adapted).items() if ".up.weight" in name) == 2
+    [frozen] = launch(write_grid(tmp_path, name="frozen"), store, overrides=own | FROZEN).stages
+    assert weights(store, frozen).keys() == {"classifier.weight", "classifier.bias"}
+
+    if os.environ.get("SKEWBENCH_TEST_NETWORK") == "1":
+        monkeypatch.delenv("SKEWBENCH_OFFLINE")
+        check_dinov2(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "width"),
+    [
+        ("vit_small_patch14_dinov2", 28, 384),
+        ("deit_tiny_patch16_224", 32, 192),
+        ("eva02_tiny_patch14_224", 28, 192),
+    ],
+)
+def test_a_fixed_size_timm_model_takes_another_size(tmp_path, name, size, width):
+    backbone, _ = backbone_of(tmp_path, {"network.backbone": name, "image_size": size})
+    assert backbone(torch.rand(2, 3, size, size)).shape == (2, width)
