@@ -113,7 +113,9 @@ def _inference_flops(trial: Trial, step: Step) -> float:
 class _Counter(TorchDispatchMode):
     """torch's `FlopCounterMode` also tracks modules, and that fails in a loss that calls `autograd.grad`."""
 
-    flops = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

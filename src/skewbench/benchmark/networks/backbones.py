@@ -29,7 +29,7 @@ def create_backbone(
         return _small_stem()
     if name.startswith("torchvision:"):
         return _torchvision(name, download)
-    return _timm(name, architecture and architecture.image_size, download)
+    return _timm(name, architecture.image_size if architecture else None, download)
 
 
 def native_size(name: str) -> int:

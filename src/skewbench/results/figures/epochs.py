@@ -78,7 +78,7 @@ def by_shot_group(
     caption = captions.sentences(
         "Lines are means over seeds. A method's stages follow each other, divided by dotted lines.",
         f"The pale bands are {baseline.label}'s lines." if baseline else "",
-        captions.shot_thresholds(options),
+        captions.shot_thresholds([results.task], options),
         sample_caption(results, [course.seeds for course in found]),
         left_out(len(results.rows), len(found)),
         captions.protocol([results], [results.default_rule]),

@@ -23,13 +23,14 @@ def claims_table(name: str, findings: Sequence[Finding], options: ReportOptions)
         f"Verdicts are t-tests over n seeds at 5%, with Holm's correction for {len(findings)}",
         "comparisons." if len(findings) > 1 else "comparison.",
     )
+    grouped = [each.results.task for each in findings if each.claim.metric in (*SHOT_GROUPS, "zero")]
     notes = {
         "A difference is the first method minus the second.": True,
         "Each interval has the confidence level that its verdict uses.": True,
         "Equivalence is supported if the interval is within the margin, and contradicted if beyond it.": any(
             finding.claim.margin for finding in findings
         ),
-        captions.shot_thresholds(options): not metrics.isdisjoint(SHOT_GROUPS),
+        captions.shot_thresholds(grouped, options): bool(grouped),
         captions.UNMEASURED: any("unmeasured" in finding.note for finding in findings),
     }
     several = len({results.task.label for results in tasks}) > 1
