@@ -64,6 +64,7 @@ def test_resnet_32_has_the_parameters_that_the_papers_give(tmp_path, monkeypatch
 
 
 def test_nothing_is_counted_unasked_and_flops_need_ce(tmp_path):
-    assert not with_costs(plan_of(write_grid(tmp_path))).manifest.runs[0].costs
+    assert not plan_of(write_grid(tmp_path, rest="[[table]]")).manifest.shows_costs
+    assert plan_of(write_grid(tmp_path, rest=TABLE)).manifest.shows_costs
     with pytest.raises(InputError, match="relative to ce"):
         plan_of(write_grid(tmp_path, ["crt"], rest=TABLE))

@@ -202,14 +202,14 @@ def test_a_restart_makes_adam_forget(tmp_path):
     run = stage_run(planned, Store(tmp_path))
     training = run.training(run.stage)
     training.run()
-    assert {int(state["step"]) for state in training.update.optimizer.torch.state.values()} == {2}
+    assert {int(state["step"]) for state in training.update.optimizer.state().values()} == {2}
 
 
 def test_cb_focal_starts_its_biases_low_and_spares_them_the_decay(tmp_path):
     (planned,) = plan_of(write_grid(tmp_path, ["cb-focal"])).stages.values()
     run = stage_run(planned, Store(tmp_path))
     step = run.training(run.stage).update
-    (spared,) = (group["params"] for group in step.optimizer.torch.param_groups if not group["weight_decay"])
+    (spared,) = (group.parameters for group in step.optimizer.groups if not group.weight_decay)
     assert len(spared) == 1 and spared[0] is step.network.classifier.bias
     torch.testing.assert_close(spared[0].sigmoid(), torch.full((10,), 0.1))
 

@@ -36,7 +36,6 @@ def run(
     _check_options(jobs, cluster, wait, device)
     check_limits(overrides, "--set")
     check_limits(seeds, "--seeds")
-    from skewbench.benchmark.costs import with_costs
     from skewbench.benchmark.planning.listing import describe_plan, summarise
     from skewbench.benchmark.planning.pending import discard_damaged, pending_stages
     from skewbench.benchmark.planning.plan import Request, make_plan
@@ -83,7 +82,10 @@ def run(
         return 0
 
     preflight(plan, pending)
-    plan = with_costs(plan)
+    if plan.manifest.shows_costs:
+        from skewbench.benchmark.costs import with_costs
+
+        plan = with_costs(plan)
     # Until its manifest is there, a prune may remove finished stages. So both ways look at the store again.
     with in_use(store):
         manifest = store.add_manifest(plan.manifest)

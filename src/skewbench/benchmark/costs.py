@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import lru_cache, partial
 from io import StringIO
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from skewbench.benchmark.engine.step import Step
 from skewbench.benchmark.planning.plan import Plan
 from skewbench.benchmark.planning.planned import PlannedStage
 from skewbench.benchmark.trial import MOST_PIXELS, Trial, plain_network
-from skewbench.core.manifest import CostKind, Run
+from skewbench.core.manifest import Run
 from skewbench.methods.base import Train
 from skewbench.methods.external import describe_user_error
 
@@ -35,10 +35,7 @@ class StageCost(NamedTuple):
 
 
 def with_costs(plan: Plan) -> Plan:
-    """Unchanged, unless one of its tables shows them."""
     manifest = plan.manifest
-    if not any(kind in table.columns for table in manifest.tables for kind in get_args(CostKind)):
-        return plan
     datasets = {task.source: task.dataset for task in plan.tasks}
     build = lru_cache(maxsize=1)(plain_network)
     counted: dict[str, StageCost | None] = {}

@@ -1,7 +1,7 @@
 """A launched grid as the store knows it: all that `status` and `report` need, without the grid file."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, PositiveFloat, model_validator
 
@@ -203,6 +203,10 @@ class Manifest(Stored):
         """The grids that must be in the store to run and report this one."""
         named = (self.settings_from, *(name for table in self.tables for name in table.grids))
         return [name for name in dict.fromkeys(named) if name and name != self.name]
+
+    @property
+    def shows_costs(self) -> bool:
+        return any(kind in table.columns for table in self.tables for kind in get_args(CostKind))
 
     def after(self, earlier: "Manifest | None") -> "Manifest":
         """This launch together with the other seeds and methods of an earlier launch of the same grid."""

@@ -14,7 +14,7 @@ IDENTITY = ("dataset", "task", "target", "method", "variant", "seed", "selection
 COLUMNS = (
     *(*IDENTITY, "group", "accuracy"),
     *("validation", "step", "draw", "drawn", "complete", "recipe", "imbalance", "source", "setup", "key"),
-    *("split_seed", "edition", "deviation", "profile"),
+    *("split_seed", "edition", "deviation"),
 )
 METRIC_COLUMNS = (*IDENTITY, "group", "key", "metric", "value")
 CLASS_COLUMNS = (*IDENTITY, "key", "class", "group", "train_images", "test_images", "correct", "accuracy")
@@ -34,10 +34,9 @@ def run_rows(grid: GridResults) -> Iterator[Fields]:
     for results in grid.tasks:
         task, rules = results.task, results.rules
         copy = "; ".join(sorted(results.editions)), "; ".join(sorted(results.deviations))
-        profile = task.profile if task.imbalance else ""
         for row in results.rows:
             origin = (results.imports.get(row.source, task).recipe, task.imbalance, row.source, row.setup)
-            data: Fields = (None, "", "", "") if row.source else (task.split_seed, *copy, profile)
+            data: Fields = (None, "", "") if row.source else (task.split_seed, *copy)
             for who, result in _chosen(results, row, rules):
                 run = result.run
                 choice = (result.validation, result.step, run.draw, settings_text(run.drawn))

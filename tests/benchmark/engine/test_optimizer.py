@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 
@@ -18,7 +20,7 @@ def one_step(schedule, factors, gradient):
         parameter.detach().fill_(1)
         parameter.grad = torch.full_like(parameter, gradient)
     optimizer.set_rate(0.1)
-    optimizer.torch.step()
+    optimizer.step()
     return {name: round(1 - parameter.mean().item(), 5) for name, parameter in named.items()}
 
 
@@ -42,3 +44,31 @@ def test_a_factor_that_reaches_nothing_is_refused():
 @pytest.mark.parametrize(("optimizer", "expected"), [("adamw", 0.1 * 0.5), ("adam", 0.1)])
 def test_adamw_decays_the_weights_and_adam_the_gradient(optimizer, expected):
     assert set(one_step({"optimizer": optimizer, "weight_decay": 0.5}, {}, gradient=0).values()) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "kind", "options"),
+    [
+        ({"nesterov": True}, torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+        ({"momentum": 0}, torch.optim.SGD, {}),
+        ({"optimizer": "adam"}, torch.optim.Adam, {}),
+        ({"optimizer": "adamw"}, torch.optim.AdamW, {}),
+    ],
+)
+def test_it_equals_torchs_class_bit_for_bit_and_resumes_from_its_state(schedule, kind, options):
+    theirs = plain_network(find_recipe("quick", "digits-lt"), 3, 0, None).to(
+        memory_format=torch.channels_last
+    )
+    ours, images = deepcopy(theirs), torch.rand(4, 3, 8, 8)
+    reference = kind(theirs.parameters(), lr=0.01, weight_decay=0.1, fused=True, **options)
+    for step in range(4):
+        if step % 2 == 0:
+            settings = Schedule(steps=1, lr=9, weight_decay=0.1, **schedule)
+            optimizer = Optimizer(ours, Objective(None), settings, Train(Objective))
+            optimizer.restore(reference.state_dict()["state"])
+            optimizer.set_rate(0.01)
+        for network, each in ((theirs, reference), (ours, optimizer)):
+            each.zero_grad()
+            network(images)[1].square().mean().backward()
+            each.step()
+    assert all(map(torch.equal, ours.parameters(), theirs.parameters()))

@@ -24,7 +24,7 @@ from skewbench.core import environment
 from skewbench.methods.base import Inputs, Objective, Train
 
 EAGER_STEPS = 3
-"""Before capture: these pick cuDNN's algorithms and create the optimiser's state."""
+"""Before capture: these pick cuDNN's algorithms."""
 log = logging.getLogger(__name__)
 
 
@@ -78,14 +78,14 @@ class Step:
         return loss
 
     def _run(self, batch: StepInputs) -> None:
-        self.optimizer.torch.zero_grad()
+        self.optimizer.zero_grad()
         parameters = self.optimizer.parameters
         if self.sam:
             loss = sharpness_aware(self.objective, self._repeatable_loss(batch), parameters, self.sam)
         else:
             compute = self._repeatable_loss(batch) if self._owns_gradients else partial(self.loss, batch)
             loss = self.objective.compute_gradients(compute, parameters)
-        self.optimizer.torch.step()
+        self.optimizer.step()
         with torch.no_grad():
             self.objective.after_step()
             self.loss_sum += loss
