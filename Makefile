@@ -37,7 +37,7 @@ lint: install
 	$(BIN)/lint-imports
 
 results: install
-	ls results/*/grids/*.json | sed -E 's|(.*)/grids/(.*)\.json|\2 --out \1|' | xargs -L 1 -P 2 $(BIN)/skewbench report >/dev/null
+	ls results/*/grids/*.json | sed -E 's|(.*)/grids/(.*)\.json|\2 --out \1|' | xargs -L 1 -P 2 $(BIN)/skewbench report $(ARGS) >/dev/null
 	$(BIN)/python results/embed_tables.py
 
 bench: install
