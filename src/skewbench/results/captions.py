@@ -74,7 +74,7 @@ def protocol(
 ) -> str:
     """One sentence on data, test set, network and selection. `rules` is None if the table names them."""
     data = f"{subject} on {listed((dataset_name(results.task) for results in tasks), 'datasets')}"
-    imbalances = listed((f"{r.task.imbalance:g}" for r in tasks if r.task.imbalance), "values")
+    imbalances = listed((results.task.imbalance_text for results in tasks), "values")
     everywhere = all(results.task.imbalance for results in tasks)
     data += _bracket(
         f"imbalance {imbalances}" if everywhere else "",

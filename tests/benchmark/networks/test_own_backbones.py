@@ -10,6 +10,7 @@ import skewbench
 from skewbench.benchmark.networks.backbones import create_backbone
 from skewbench.benchmark.networks.checkpoint_files import read_checkpoint
 from skewbench.benchmark.networks.resnet import usual_names
+from skewbench.benchmark.trial import try_stages
 from skewbench.core.errors import InputError
 from skewbench.core.store import Store
 from tests.training import launch, plan_of, same_weights, weights, write_grid
@@ -65,6 +66,13 @@ def test_an_architecture_that_cannot_work_is_refused(tmp_path, code, message):
     (tmp_path / "my_net.py").write_text(code)
     with pytest.raises(InputError, match=message):
         plan_of(write_grid(tmp_path, rest=OWN))
+
+
+def test_a_method_that_would_find_no_block_to_work_on_is_refused(tmp_path):
+    (tmp_path / "my_net.py").write_text(NETWORK)
+    plan = plan_of(write_grid(tmp_path, ["mixstyle"], rest=OWN))
+    with pytest.raises(InputError, match="three blocks or more"):
+        try_stages(plan, plan.stages.values())
 
 
 def test_an_unknown_name_gets_the_nearest_few():

@@ -26,6 +26,8 @@ class MixedStyles(CrossEntropy):
         self.shares, self.chance, self.levels = Beta(float(alpha), float(alpha)), chance, levels
 
     def attach_network(self, network: Network) -> None:
+        if len(network.blocks) < 3:
+            raise ValueError("MixStyle needs a backbone with three blocks or more: a stem and two stages")
         # Never after the last stage, whose means are the features themselves.
         _stem, *stages, _last = network.blocks.values()
         for stage in stages[: self.levels]:

@@ -46,6 +46,8 @@ class AdaptFormer(nn.Module):
 
 
 def add_adapters(network: Network, bottleneck: int | None, scale: float) -> Network:
+    if not network.blocks and bottleneck != 0:
+        raise ValueError("LIFT finds no blocks in this backbone to put its adapters in")
     network.backbone.requires_grad_(False)
     classes, width = network.classifier.weight.shape
     if bottleneck is None:
