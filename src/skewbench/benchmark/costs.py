@@ -111,7 +111,7 @@ class _Counter(TorchDispatchMode):
     """torch's `FlopCounterMode` also tracks modules, and that fails in a loss that calls `autograd.grad`."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.flops = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
