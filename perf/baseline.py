@@ -1,16 +1,18 @@
 """The usual training script, for `perf/speed.py` to compare with.
 
-One process trains one run from scratch, in eager float32, with torchvision transforms in a DataLoader and a
-test pass after every epoch. To be fair to it, it has persistent workers, pinned memory, cuDNN's autotuner,
-and skewbench's own networks and vectorised losses.
+One process trains one run from scratch, in eager float32 or under autocast, with torchvision transforms in a
+DataLoader and a test pass after every epoch. To be fair to it, it has persistent workers, pinned memory,
+cuDNN's autotuner, and skewbench's own networks and vectorised losses.
 
-    python -m perf.baseline cifar IMAGES.npz METHOD DEPTH MAIN_EPOCHS REFINE_EPOCHS HEAD_STEPS WORKERS THREADS
+    python -m perf.baseline cifar IMAGES.npz METHOD DEPTH MAIN_EPOCHS REFINE_EPOCHS HEAD_STEPS \\
+        WORKERS THREADS [float32|bfloat16]
     python -m perf.baseline domainbed|input FOLDER STEPS WORKERS
 """
 
 import json
 import sys
 import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -69,8 +71,9 @@ def on_device(batches):
 
 
 class CifarRun:
-    def __init__(self, path, depth, workers):
+    def __init__(self, path, depth, workers, precision):
         arrays = np.load(path)
+        self.autocast = partial(torch.autocast, DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
         self.train, self.workers = (arrays["train"], arrays["train_labels"]), workers
         self.test = loader(Arrays(arrays["test"], arrays["test_labels"], PLAIN), workers)
         self.body, self.classifier = cifar_resnet(depth).to(DEVICE), nn.Linear(64, 100).to(DEVICE)
@@ -90,9 +93,11 @@ class CifarRun:
             self.body.train(self.body in modules)
             for images, labels in islice(on_device(batches), steps - done):
                 optimizer.zero_grad()
-                loss(self.body(images), labels).backward()
+                with self.autocast():
+                    value = loss(self.body(images), labels)
+                value.backward()
                 optimizer.step()
-            with torch.no_grad():
+            with torch.no_grad(), self.autocast():
                 self.body.eval()
                 hits = sum(
                     (self.classifier(self.body(x)).argmax(1) == y).sum() for x, y in on_device(self.test)
@@ -122,9 +127,9 @@ class CifarRun:
         self.fit(self.balanced(), epochs * len(plain), [self.body, radii], loss, 0.005, find_centroids)
 
 
-def cifar(path, method, depth, main_epochs, refine_epochs, head_steps, workers, threads):
+def cifar(path, method, depth, main_epochs, refine_epochs, head_steps, workers, threads, precision="float32"):
     torch.set_num_threads(threads)
-    run = CifarRun(path, depth, workers)
+    run = CifarRun(path, depth, workers, precision)
     sizes = {"supcon": [(64, 64), (64, 128)], "pcl": [(64, 64), (64, 64)]}.get(method)
     first, second = heads = [nn.Linear(*size).to(DEVICE) for size in sizes] if sizes else [nn.Identity()] * 2
 

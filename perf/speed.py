@@ -115,6 +115,21 @@ class Benchmark:
     def seven_methods(self):
         self.cpu_grid("2 cores, the seven methods on cifar-short", SEVEN, seeds=(0,))
 
+    def best_precision(self):
+        epochs = 3
+        settings = {"main.epochs": epochs, "precision": "fastest"}
+        ours = self.ours("grid", self.cifar, "cifar-standard", ["ce"], settings, cores=1)
+        words = self.cifar.with_suffix(".npz"), "ce", 32, epochs, 0, 0, 0, 1
+        tried = {
+            precision: measure("perf.baseline", "cifar", *words, precision, cores=1)
+            for precision in ("float32", "bfloat16")
+        }
+        note = "the better of " + " and ".join(
+            f"{name}, {run['seconds']:.4g} s" for name, run in tried.items()
+        )
+        best = min(tried.values(), key=lambda run: run["seconds"])
+        show(f"1 core, ce on cifar-standard, {epochs} epochs", epochs * TRAIN_IMAGES, ours, best, note)
+
     def steps(self):
         recipe, length = ("cifar-standard", 100) if self.options.gpu else ("cifar-short", 5)
         settings = {"dro-learned.main.steps": 1}
@@ -166,7 +181,7 @@ class Benchmark:
 
 def main():
     rows = {
-        False: ["steps", "profile", "input", "two_ce", "seven_methods"],
+        False: ["steps", "profile", "input", "two_ce", "seven_methods", "best_precision"],
         True: ["steps", "cifar_standard", "domainbed"],
     }
     parser = argparse.ArgumentParser(description=__doc__)
