@@ -58,6 +58,15 @@ def test_passes_over_the_training_set_count(tmp_path, monkeypatch):
     assert often["flops"] - rarely["flops"] == pytest.approx(images * (BODY + HEAD))
 
 
+def test_each_kind_of_step_counts_as_often_as_it_is_taken(tmp_path, monkeypatch):
+    sweep = '[sweep]\n"dann.turns" = [1, 2, 5]\n"ce-sma.classifier_steps" = [0, 2]'
+    _, costs = costs_of(tmp_path, monkeypatch, ["ce", "dann", "ce-sma"], DOMAINS, sweep)
+    _, three, two, one, unwarmed, warmed = (each["flops"] for each in costs)
+    # Of six steps, the network takes three, two and one. Its backward pass is what a discriminator's spares.
+    assert three - two == two - one != 0
+    assert unwarmed - warmed == 2 * 48 * (BODY + HEAD)
+
+
 def test_resnet_32_has_the_parameters_that_the_papers_give(tmp_path, monkeypatch):
     _, [costs] = costs_of(tmp_path, monkeypatch, ["ce"], **{"network.backbone": "cifar-resnet32"})
     assert costs["parameters"] == 464_154

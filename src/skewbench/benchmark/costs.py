@@ -1,12 +1,13 @@
 """Counts each run's parameters and training FLOPs, by taking a few small steps on noise."""
 
 import logging
-import math
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import lru_cache, partial
 from io import StringIO
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,7 @@ from skewbench.methods.external import describe_user_error
 
 COUNTED_PIXELS = 2**15
 COUNTED_STEPS = 2
-"""The stage's last ones, when every loss has started. Two, for a method that alternates."""
+"""The stage's last ones, when every loss has started."""
 log = logging.getLogger(__name__)
 
 
@@ -76,7 +77,9 @@ def _training_flops(trial: Trial, stage: Train, batch_size: int) -> float:
     steps, epoch_steps = trial.setup.schedule(stage).length(counts, real_batch)
     step = trial.step(stage)
     rows, objective = step.network.classifier.weight.shape, step.objective
-    extra_images, stepping = 0, []
+    extra_images, kinds = 0, Counter[tuple[bool, ...]]()
+    first: dict[tuple[bool, ...], int] = {}
+    late: dict[tuple[bool, ...], list[int]] = defaultdict(list)
 
     def class_means(*, augmented: bool = False) -> Tensor:
         nonlocal extra_images
@@ -93,10 +96,16 @@ def _training_flops(trial: Trial, stage: Train, batch_size: int) -> float:
             if number % epoch_steps == 0:
                 objective.start_epoch(class_means)
             objective.prepare_step(number, cell_means)
-        if number >= steps - COUNTED_STEPS:
-            batch = trial.noise(step, stage, batch_size, number / steps)
-            stepping.append(_flops(partial(step, batch, 0.0)))
-    total = math.fsum(stepping) / len(stepping) / batch_size * real_batch * steps
+        # An objective's flags tell its kinds of step apart, such as those of DANN's discriminator.
+        kind = tuple(value for value in vars(objective).values() if isinstance(value, bool))
+        kinds[kind] += 1
+        is_late = number >= steps - COUNTED_STEPS
+        if is_late or kind not in first:
+            flops = _flops(partial(step, trial.noise(step, stage, batch_size, number / steps), 0.0))
+            first.setdefault(kind, flops)
+            late[kind] += [flops] * is_late
+    total = sum(fmean(late[kind] or [first[kind]]) * count for kind, count in kinds.items())
+    total *= real_batch / batch_size
     return total + (extra_images and extra_images * _inference_flops(trial, step))
 
 

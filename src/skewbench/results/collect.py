@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -63,15 +64,20 @@ def _poolable(runs: list[Run]) -> list[list[Run]]:
 class _Weights:
     """The pretrained weights that a task's records started from. Its rows may use several networks."""
 
-    seen: dict[str, list[tuple[str, str, str]]] = field(default_factory=lambda: defaultdict(list))
-    """For each network: the time, the weights' hash and the key of each record."""
+    seen: dict[tuple[str, object], list[tuple[str, str, str]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    """For each network, at each size that it was rebuilt for: each record's time, weights' hash and key."""
 
     def add(self, backbone: str, run: Run, record: Record) -> None:
         drawn = [str(value) for key, value in run.drawn.items() if key.endswith("network.backbone")]
         if any(key.endswith("network.checkpoint") for key in (*run.variant, *run.drawn, *run.overrides)):
             return  # Rows may then differ in their weights on purpose, and their keys tell them apart.
         entry = (str(record.provenance.get("time")), record.pretrained or "", run.key)
-        self.seen[drawn[-1] if drawn else backbone].append(entry)
+        built: Any = record.settings
+        for name in ("recipe", "network", "architecture"):
+            built = built.get(name) or {}
+        self.seen[drawn[-1] if drawn else backbone, built.get("image_size")].append(entry)
 
     def outdated(self) -> set[str]:
         newest = {network: max(entries)[1] for network, entries in self.seen.items()}

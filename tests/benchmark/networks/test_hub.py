@@ -5,9 +5,16 @@ import os
 import pytest
 import torch
 
-from skewbench.benchmark.networks.pretrained import build_backbone
+from skewbench.benchmark.networks.backbones import create_backbone
+from skewbench.benchmark.networks.hub import read_card
+from skewbench.benchmark.networks.pretrained import build_backbone, weights_path
+from skewbench.benchmark.networks.settings import Architecture
+from skewbench.benchmark.networks.tensor_files import save_tensors
+from skewbench.core.errors import InputError
 from skewbench.core.files import Folders
 from skewbench.core.store import Store
+from skewbench.results.collect import collect
+from skewbench.results.options import DEFAULT_OPTIONS
 from tests.training import launch, plan_of, weights, write_grid
 
 FROZEN = {"network.frozen": True, "network.pretrained": True, "augment": "none"}
@@ -30,6 +37,17 @@ def check_dinov2(folder):
     assert size == 224
     theirs = AutoModel.from_pretrained(name)((images - mean) / std).pooler_output
     torch.testing.assert_close(backbone(images), theirs, atol=1e-3, rtol=1e-3)
+
+
+def check_other_processors(folder):
+    from transformers import EfficientNetImageProcessor, MobileViTImageProcessor
+
+    EfficientNetImageProcessor(image_mean=[0.5] * 3, image_std=[0.5] * 3).save_pretrained(folder)
+    card = read_card(str(folder))
+    assert (card.mean, card.std) == ((0.5,) * 3, (0.25,) * 3), "it divides by the deviation twice"
+    MobileViTImageProcessor().save_pretrained(folder)
+    with pytest.raises(InputError, match="reorders the colours"):
+        read_card(str(folder))
 
 
 def test_hub_models_give_their_own_features_and_train_in_three_ways(tmp_path, monkeypatch):
@@ -57,6 +75,7 @@ def test_hub_models_give_their_own_features_and_train_in_three_ways(tmp_path, mo
     [frozen] = launch(write_grid(tmp_path, name="frozen"), store, overrides=own | FROZEN).stages
     assert weights(store, frozen).keys() == {"classifier.weight", "classifier.bias"}
 
+    check_other_processors(tmp_path / "tiny")
     if os.environ.get("SKEWBENCH_TEST_NETWORK") == "1":
         monkeypatch.delenv("SKEWBENCH_OFFLINE")
         check_dinov2(tmp_path)
@@ -73,3 +92,27 @@ def test_hub_models_give_their_own_features_and_train_in_three_ways(tmp_path, mo
 def test_a_fixed_size_timm_model_takes_another_size(tmp_path, name, size, width):
     backbone, _ = backbone_of(tmp_path, {"network.backbone": name, "image_size": size})
     assert backbone(torch.rand(2, 3, size, size)).shape == (2, width)
+
+
+def test_a_model_that_takes_another_size_as_it_is_keeps_its_key(tmp_path):
+    overrides = {"network.backbone": "xcit_nano_12_p16_224", "image_size": 64}
+    [planned] = plan_of(write_grid(tmp_path), overrides=overrides).stages.values()
+    assert planned.recipe.network.architecture is None
+
+
+def test_weights_that_were_resized_for_two_sizes_are_both_current(tmp_path, monkeypatch):
+    monkeypatch.setenv("SKEWBENCH_CACHE", str(tmp_path / "cache"))
+    name, store = "deit_tiny_patch16_224", Store(tmp_path / "runs")
+    for size in (16, 32):
+        state = create_backbone(name, Architecture(image_size=size)).state_dict()
+        save_tensors(weights_path(f"{name}@{size}", Folders.find().cache), state)
+    grid = write_grid(tmp_path, rest="[sweep]\nimage_size = [16, 32]")
+    plan = launch(grid, store, overrides=FROZEN | {"network.backbone": name, "main.steps": 1})
+    assert len({store.record(key).pretrained for key in plan.stages}) == 2
+    assert not collect(store, plan.manifest, DEFAULT_OPTIONS).unfinished
+
+
+def test_lift_is_left_out_of_a_convolutional_clip(tmp_path):
+    overrides = {"network.backbone": "resnet50_clip", "network.pretrained": True}
+    with pytest.raises(InputError, match="needs a pretrained vision transformer"):
+        plan_of(write_grid(tmp_path, ["lift"]), overrides=overrides)

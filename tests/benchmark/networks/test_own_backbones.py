@@ -13,6 +13,7 @@ from skewbench.benchmark.networks.resnet import usual_names
 from skewbench.benchmark.trial import try_stages
 from skewbench.core.errors import InputError
 from skewbench.core.store import Store
+from skewbench.methods.long_tail.lift import AdaptFormer
 from tests.training import launch, plan_of, same_weights, weights, write_grid
 
 NETWORK = """
@@ -125,3 +126,8 @@ def test_training_starts_from_the_file_which_is_keyed_by_content(tmp_path):
     [key] = launch(grid("a", 2), store).stages
     name, first = next(random_resnet(2).named_parameters())
     torch.testing.assert_close(weights(store, key)[f"backbone.{name}"], first)
+
+
+def test_lift_says_that_blocks_without_a_layer_norm_are_no_transformers():
+    with pytest.raises(ValueError, match="Conv2d has no LayerNorm"):
+        AdaptFormer(4, 2).attach_to(torch.nn.Conv2d(3, 4, 3))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from skewbench.benchmark.networks.backbone import IMAGENET_STATISTICS, Backbone, Level
@@ -39,10 +40,18 @@ def native_size(name: str) -> int:
     return 224 if name.startswith("torchvision:") else int(_timm_card(name).input_size[-1])
 
 
-def is_built_for_one_size(name: str) -> bool:
-    if name in (*CIFAR_DEPTHS, SMALL_STEM) or name.startswith("torchvision:"):
+@torch.no_grad()
+def must_be_rebuilt_for(name: str, size: int) -> bool:
+    """Some timm models say that their size is fixed, and yet take any."""
+    if name in (*CIFAR_DEPTHS, SMALL_STEM) or name.startswith("torchvision:") or size == native_size(name):
         return False
-    return _timm_card(name).fixed_input_size and not _is_plain_transformer(name)
+    if not _timm_card(name).fixed_input_size or _is_plain_transformer(name):
+        return False
+    try:
+        _timm(name, None, download=False).eval()(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError):
+        return True
+    return False
 
 
 def _cifar(depth: int) -> Backbone:

@@ -16,6 +16,7 @@ from skewbench.core.errors import InputError
 
 UNUSED = ("num_batches_tracked", "mask_token")
 """Scripts differ in whether they save these, and no number depends on them."""
+HUB_ADVICE = ". If save_pretrained wrote the file, give its folder as network.backbone instead"
 
 
 def read_checkpoint(path: Path, part: str, backbone: Backbone) -> Weights:
@@ -34,7 +35,8 @@ def read_checkpoint(path: Path, part: str, backbone: Backbone) -> Weights:
     faults = [_faults(found, prefix, names, own) for prefix, names in fits]
     if all(faults):
         fewest = min(faults, key=len)
-        raise InputError(f"{path} does not fit this backbone, in {len(fewest)} place(s): {fewest[0]}")
+        advice = HUB_ADVICE if isinstance(backbone.body, HubBody) else ""
+        raise InputError(f"{path} does not fit this backbone, in {len(fewest)} place(s): {fewest[0]}{advice}")
     networks = {
         prefix: {key: found[prefix + name] for key, name in names.items()}
         for (prefix, names), fault in zip(fits, faults, strict=True)

@@ -17,10 +17,11 @@ from skewbench.core.errors import InputError
 from skewbench.core.files import publish, require_writable
 
 NOT_ARCHITECTURE = {"id2label", "label2id", "transformers_version", "architectures"}
+BLACK, WHITE, ORANGE = (0, 0, 0), (255, 255, 255), (255, 128, 0)
 
 
 class HubBody(nn.Module):
-    """Gives what the model's own classifier sees: its pooled output, or else its class token."""
+    """Gives the model's pooled output, or else its class token."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -83,16 +84,37 @@ def read_card(name: str) -> HubCard:
     with _transformers(name) as transformers:
         config, _ = transformers.PretrainedConfig.get_config_dict(name)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        blank = processor(torch.zeros(3, 64, 64, dtype=torch.uint8), return_tensors="pt").pixel_values
-        normalises = getattr(processor, "do_normalize", False)
+        black, white, orange = (_processed(processor, colour) for colour in (BLACK, WHITE, ORANGE))
+        # Measured, since processors also rescale in ways that their mean and deviation do not tell.
+        std = 1 / (_centre(white) - _centre(black))
+        mean = -_centre(black) * std
+        if not torch.allclose(_centre(orange) * std + mean, torch.tensor(ORANGE).double() / 255, atol=1e-3):
+            raise InputError(f"{name}'s image processor reorders the colours; use timm's form of the model")
         return HubCard(
             config={
                 key: value for key, value in config.items() if key[0] != "_" and key not in NOT_ARCHITECTURE
             },
-            mean=processor.image_mean if normalises else (0, 0, 0),
-            std=processor.image_std if normalises else (1, 1, 1),
-            image_size=blank.shape[-1],
+            mean=_rounded(mean),
+            std=_rounded(std),
+            image_size=black.shape[-1],
         )
+
+
+def _processed(processor: Any, colour: tuple[int, int, int]) -> Tensor:
+    flat = torch.tensor(colour, dtype=torch.uint8).view(3, 1, 1).repeat(1, 64, 64)
+    image: Tensor = processor(flat, return_tensors="pt").pixel_values[0]
+    return image
+
+
+def _centre(image: Tensor) -> Tensor:
+    """Some processors pad the edges."""
+    return image[:, image.shape[1] // 2, image.shape[2] // 2].double()
+
+
+def _rounded(values: Tensor) -> tuple[float, float, float]:
+    """So that no machine's rounding reaches a key."""
+    red, green, blue = (float(f"{value:z.5g}") for value in values.tolist())
+    return red, green, blue
 
 
 def _block_paths(body: HubBody) -> list[str]:

@@ -62,6 +62,10 @@ def fetch_weights(network: NetworkSettings, cache: Path) -> Weights:
         raise
     except Exception as error:  # Each hub has errors of its own.
         reason = str(error).strip().partition("\n")[0]
+        if "size mismatch" in str(error):
+            raise InputError(
+                f"{network.backbone}'s weights fit only its own image size; set network.native_size = true"
+            ) from None
         raise InputError(
             f"cannot download the weights of {name}: {reason}. Launch once with internet access, "
             f"or copy {weights_path(name, cache)} from a machine that has it"

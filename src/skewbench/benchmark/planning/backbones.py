@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from skewbench.benchmark.networks.backbones import create_backbone, is_built_for_one_size, native_size
+from skewbench.benchmark.networks.backbones import create_backbone, must_be_rebuilt_for, native_size
 from skewbench.benchmark.networks.checkpoint_files import read_checkpoint
 from skewbench.benchmark.networks.hub import cached_card, read_card
 from skewbench.benchmark.networks.pretrained import current_hash, keep_weights, weights_hash
@@ -100,8 +100,7 @@ class Backbones:
                 "and a file of weights in network.checkpoint"
             )
         size = native_size(name) if given.native_size else size
-        resized = is_built_for_one_size(name) and size != native_size(name)
-        return name, Architecture(image_size=size) if resized else None, size
+        return name, Architecture(image_size=size) if must_be_rebuilt_for(name, size) else None, size
 
     def _start(self, written: str) -> Path:
         return Path() if written in self.typed else self.folder

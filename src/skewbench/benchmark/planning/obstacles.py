@@ -7,7 +7,8 @@ from skewbench.benchmark.planning.keys import Setup
 from skewbench.core.errors import InputError
 from skewbench.methods.base import Need, Train
 
-TRANSFORMERS = "vit|deit|dino|beit|eva|clip|siglip"
+TRANSFORMERS = "^(?!.*(resne|convnext|mobilevit|levit)).*(vit|deit|dino|beit|eva|clip|siglip)"
+"""By their names. CLIP and DINO also come as convolutional networks."""
 REASONS: dict[Need, str] = {
     "domains": "it compares source domains, and there are fewer than two",
     "images": "it works on images or inside the backbone, and a frozen backbone's features are computed once",

@@ -31,6 +31,8 @@ class StayNearStart(Objective):
         self.maps: list[Tensor] = []
 
     def attach_network(self, network: Network) -> None:
+        if not network.blocks:
+            raise ValueError("MIRO finds no blocks in this backbone to compare")
         self.b = nn.ParameterList(torch.full((width,), FIRST_B) for width in network.widths.values())
         frozen = deepcopy(network).requires_grad_(False).eval()
         self.run_frozen = frozen.__call__  # Not a submodule: it never changes, so no checkpoint needs it.

@@ -17,13 +17,14 @@ class RunningAverage(CrossEntropy):
     def __init__(self, context: Context, classifier_steps: int, average_from: int) -> None:
         super().__init__(context)
         self.classifier_steps, self.average_from, self.update = classifier_steps, average_from, 0
+        self.warming = True
 
     def attach_network(self, network: Network) -> None:
         self.average = deepcopy(network).requires_grad_(False)
         vars(self)["live"] = network  # Not a submodule, since checkpoints hold it already.
 
     def prepare_step(self, step: int, cell_means: Callable[[], Tensor]) -> None:
-        self.update = step + 1
+        self.update, self.warming = step + 1, step < self.classifier_steps
 
     def training_loss(self, network: Network, inputs: Inputs) -> Tensor:
         self.images = inputs.images
@@ -31,8 +32,7 @@ class RunningAverage(CrossEntropy):
 
     def compute_gradients(self, loss: Callable[[], Tensor], parameters: Sequence[nn.Parameter]) -> Tensor:
         value, classifier = loss(), set(self.live.classifier.parameters())
-        warming = self.update <= self.classifier_steps
-        value.backward(inputs=[each for each in parameters if each in classifier or not warming])
+        value.backward(inputs=[each for each in parameters if each in classifier or not self.warming])
         return value
 
     def after_step(self) -> None:

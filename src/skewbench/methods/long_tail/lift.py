@@ -32,9 +32,13 @@ class AdaptFormer(nn.Module):
 
     def attach_to(self, block: nn.Module) -> None:
         """Hooks, so that the block's weights keep their names. Its second LayerNorm is given h."""
-        *_, second_norm = (part for part in block.children() if isinstance(part, nn.LayerNorm))
+        norms = [part for part in block.children() if isinstance(part, nn.LayerNorm)]
+        if not norms:
+            raise ValueError(
+                f"LIFT needs a transformer's blocks, and {type(block).__name__} has no LayerNorm"
+            )
         block.add_module("adapter", self)
-        second_norm.register_forward_pre_hook(self._see)
+        norms[-1].register_forward_pre_hook(self._see)
         block.register_forward_hook(self._add)
 
     def _see(self, norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
