@@ -17,7 +17,7 @@ CRAWL = PROBE / "crawl-from"
 JOB = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}" if "SLURM_ARRAY_JOB_ID" in os.environ else "{SLURM_JOB_ID}"
 
 
-def count_and_pace(*_):
+def count_and_pace():
     """A job crawls once it has taken as many steps, over all its starts, as `crawl-from` says."""
     job = JOB.format_map(os.environ)
     with (PROBE / "steps").open("a") as steps:
@@ -47,9 +47,13 @@ if "skewbench.benchmark.workers.worker" in sys.orig_argv:
         os.kill(os.getppid(), signal.SIGUSR2)
         sys.stdin.read()
         os._exit(0)
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+    from skewbench.benchmark.engine.optimizer import Optimizer
 
-    register_optimizer_step_post_hook(count_and_pace)
+    def counted_step(optimizer, step=Optimizer.step):
+        step(optimizer)
+        count_and_pace()
+
+    Optimizer.step = counted_step
     os.fsync = fsync_unless_held
 elif "-report." in os.environ.get("SLURM_JOB_NAME", "") and not (PROBE / "figures").exists():
     importlib.import_module("skewbench.results.report")._picture_files = lambda *_: {}
