@@ -79,6 +79,11 @@ def eager() -> bool:
     return text("SKEWBENCH_EAGER") == "1"
 
 
+def torch_kernels() -> bool:
+    """Turns skewbench's own CPU kernels off."""
+    return text("SKEWBENCH_TORCH_KERNELS") == "1"
+
+
 def experimental() -> bool:
     """Fast paths that have not run on a GPU are not the default there."""
     return text("SKEWBENCH_EXPERIMENTAL") == "1"

@@ -2,8 +2,14 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
+
+from skewbench.benchmark.networks.kernels.build import library
+from skewbench.benchmark.networks.kernels.chain import Chain
+from skewbench.benchmark.networks.kernels.fitting import blueprint, is_ordinary_call
+from skewbench.benchmark.networks.statistics import statistics_held
 
 WIDTHS = (16, 32, 64)
 
@@ -34,10 +40,36 @@ def cifar_stages(inputs: int, widths: Sequence[int], blocks: int) -> list[nn.Mod
     return [*map(Block, [inputs, *outputs], outputs), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
 
 
+class ResNet(nn.Sequential):
+    """Where they fit, skewbench's own CPU kernels run all of it up to the pooling."""
+
+    as_built: list[object] | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        features: Tensor
+        if is_ordinary_call(input) and blueprint(self) == self.as_built and (kernels := library()):
+            convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+            norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
+            chain = Chain(kernels, list(zip(convolutions, norms, strict=True)), self._maps_again)
+            features = self[-1](self[-2](chain(input)))
+        else:
+            features = super().forward(input)
+        return features
+
+    def _maps_again(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        layers = nn.Sequential(*list(self)[:-2])
+        named = dict(zip(dict(layers.named_parameters()), parameters, strict=True))
+        with statistics_held(layers):
+            maps: Tensor = torch.func.functional_call(layers, named, images)
+        return maps
+
+
 def cifar_resnet(depth: int) -> nn.Sequential:
     """`depth` is 6n + 2. It gives 64 features."""
     stem = _convolution(3, WIDTHS[0]), nn.ReLU(inplace=True)
-    return nn.Sequential(*stem, *cifar_stages(WIDTHS[0], WIDTHS, (depth - 2) // 6))
+    resnet = ResNet(*stem, *cifar_stages(WIDTHS[0], WIDTHS, (depth - 2) // 6))
+    resnet.as_built = blueprint(resnet)
+    return resnet
 
 
 def usual_names(resnet: nn.Module) -> dict[str, str]:
