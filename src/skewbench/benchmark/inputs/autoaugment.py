@@ -1,9 +1,11 @@
 """AutoAugment's CIFAR-10 policy (Cubuk et al., 2019) for a batch, as torchvision defines it, with grey fill.
 
-Every operation runs on the whole batch and each image keeps the result that it drew, so shapes are static.
+A CUDA graph needs static shapes, so a GPU runs every operation on the whole batch. A CPU runs each on the
+images that drew it.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -82,25 +84,29 @@ def autoaugment(pixels: Tensor, draws: Tensor) -> Tensor:
 
 def apply_operation(pixels: Tensor, draws: Tensor) -> Tensor:
     """[B, H, W, 3] bytes in and out; draws [B, OPERATION_DRAWS]."""
+    if not pixels.is_cpu:
+        return apply_to_all(pixels, draws)
+    result = pixels.clone()
+    for number in map(int, draws[:, 0].unique().tolist()):
+        name, chosen = OPERATIONS[number], (draws[:, 0] == number).nonzero()[:, 0]
+        if name in GEOMETRIC:
+            result[chosen] = _warp(pixels[chosen], draws[chosen])
+        elif name in RECOLOURINGS:
+            images = pixels[chosen].permute(0, 3, 1, 2).float()
+            result[chosen] = _as_bytes(RECOLOURINGS[name](images, draws[chosen, 1, None, None, None]))
+    return result
+
+
+def apply_to_all(pixels: Tensor, draws: Tensor) -> Tensor:
+    """The same result with static shapes: each image keeps that of the operation which it drew."""
     number, magnitude = draws.T[:2, :, None, None, None]
-    images = _warp(pixels, draws).permute(0, 3, 1, 2).float()
-    grey = to_grey(images).floor()
-    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
-    step = 2 ** (8 - magnitude)
-    others = (torch.zeros_like(grey), grey, grey.mean((2, 3), keepdim=True), _blur(images))
-    results = {
-        **{
-            name: (1 + magnitude) * images - magnitude * other
-            for name, other in zip(BLENDS, others, strict=True)
-        },
-        "Posterize": (images / step).floor() * step,
-        "Solarize": torch.where(images >= magnitude, 255 - images, images),
-        "AutoContrast": torch.where(high > low, (images - low) * (255 / (high - low)), images),
-        "Equalize": _equalize(images),
-        "Invert": 255 - images,
-    }
-    for name, result in results.items():
-        images = torch.where(number == OPERATIONS.index(name), result, images)
+    result = images = _warp(pixels, draws).permute(0, 3, 1, 2).float()
+    for name, recolour in RECOLOURINGS.items():
+        result = torch.where(number == OPERATIONS.index(name), recolour(images, magnitude), result)
+    return _as_bytes(result)
+
+
+def _as_bytes(images: Tensor) -> Tensor:
     return images.clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
 
 
@@ -127,3 +133,25 @@ def _equalize(images: Tensor) -> Tensor:
     step = (values.shape[2] - histogram.gather(2, values.amax(2, keepdim=True))) // 255
     table = ((histogram.cumsum(2) - histogram + step // 2) // step.clamp_min(1)).clamp_max(255)
     return torch.where(step > 0, table.gather(2, values), values).view(images.shape).float()
+
+
+def _stretch(images: Tensor) -> Tensor:
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    return torch.where(high > low, (images - low) * (255 / (high - low)), images)
+
+
+def _away_from(other: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda images, magnitude: (1 + magnitude) * images - magnitude * other(images)
+
+
+RECOLOURINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Brightness": _away_from(torch.zeros_like),
+    "Color": _away_from(lambda images: to_grey(images).floor()),
+    "Contrast": _away_from(lambda images: to_grey(images).floor().mean((2, 3), keepdim=True)),
+    "Sharpness": _away_from(_blur),
+    "Posterize": lambda images, bits: (images / 2 ** (8 - bits)).floor() * 2 ** (8 - bits),
+    "Solarize": lambda images, threshold: torch.where(images >= threshold, 255 - images, images),
+    "AutoContrast": lambda images, _: _stretch(images),
+    "Equalize": lambda images, _: _equalize(images),
+    "Invert": lambda images, _: 255 - images,
+}
