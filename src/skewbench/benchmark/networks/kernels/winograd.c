@@ -16,7 +16,7 @@ enum { LANES = 8, ACCUMULATORS = 8, WIDEST = 2 };
 #endif
 enum { POSITIONS = 36, TILES_AT_ONCE = 32, LINE = 16 };
 
-typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int mask __attribute__((vector_size(4 * LANES)));
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
@@ -119,28 +119,28 @@ INLINE void fetch(Coming *coming, int lines) {
 }
 
 /* One image, with room for its border and for whole tiles, and the transformed tiles of several. */
-typedef struct { long channels, row, position; float *canvas, *tiles; } Side;
+typedef struct { long channels, row, tile; float *canvas, *tiles; } Side;
 
 typedef struct {
     long down, across, images, tiles, out_height, out_width, in_size, out_size;
     Side in, in_gradient, out;
-    Coming coming;
+    Coming *coming;
     float *memory;
 } Work;
 
-static int start(Work *work, Layer layer) {
+INLINE int start(Work *work, Layer layer) {
     long down = (layer.height + 3) / 4, across = (layer.width + 3) / 4, each = down * across;
     long images = (TILES_AT_ONCE + each - 1) / each, tiles = (images * each + 15) / 16 * 16;
     long row = 4 * across + 2, pixels = (4 * down + 2) * row;
-    /* The extra line keeps a tile's 36 positions out of one cache set. */
-    Side in = {layer.inputs, row * layer.inputs, tiles * layer.inputs + LINE};
-    Side out = {layer.outputs, row * layer.outputs, tiles * layer.outputs + LINE};
-    long size = pixels * (2 * in.channels + out.channels) + POSITIONS * (in.position + out.position);
+    /* The extra line spreads the tiles over the cache's sets. */
+    Side in = {layer.inputs, row * layer.inputs, POSITIONS * layer.inputs + LINE};
+    Side out = {layer.outputs, row * layer.outputs, POSITIONS * layer.outputs + LINE};
+    long size = pixels * (2 * in.channels + out.channels) + tiles * (in.tile + out.tile);
     float *memory = aligned_alloc(4 * LINE, 4 * size);
     if (!memory) return 0;
     memset(memory, 0, 4 * size);
-    in.tiles = memory, out.tiles = in.tiles + POSITIONS * in.position;
-    in.canvas = out.tiles + POSITIONS * out.position, out.canvas = in.canvas + pixels * in.channels;
+    in.tiles = memory, out.tiles = in.tiles + tiles * in.tile;
+    in.canvas = out.tiles + tiles * out.tile, out.canvas = in.canvas + pixels * in.channels;
     Side in_gradient = in;
     in_gradient.canvas = out.canvas + pixels * out.channels;
     long out_height = (layer.height - 1) / layer.stride + 1, out_width = (layer.width - 1) / layer.stride + 1;
@@ -153,38 +153,37 @@ static int start(Work *work, Layer layer) {
 /* Applies `along` to both axes of each tile of an image: from the canvas to the tiles, or back. */
 INLINE void transform(Work *work, Side side, long image, void along(const vec *, vec *), int size, int back) {
     int from = back ? 6 : size, to = back ? size : 6;
-    float *tile = side.tiles + image * work->down * work->across * side.channels;
-    long from_row = back ? 6 * side.position : side.row, from_column = back ? side.position : side.channels;
-    long to_row = back ? side.row : 6 * side.position, to_column = back ? side.channels : side.position;
+    float *tile = side.tiles + image * work->down * work->across * side.tile;
+    long from_row = back ? 6 * side.channels : side.row, to_row = back ? side.row : 6 * side.channels;
     for (long y = 0; y < work->down; y++)
-        for (long x = 0; x < work->across; x++, tile += side.channels)
+        for (long x = 0; x < work->across; x++, tile += side.tile)
             for (long c = 0; c < side.channels; c += LANES) {
                 float *pixel = side.canvas + 4 * (y * side.row + x * side.channels) + c;
                 float *source = back ? tile + c : pixel, *target = back ? pixel : tile + c;
                 vec half[6][6], line[6], result[6];
                 UNROLLED(int j = 0; j < from; j++) {
-                    UNROLLED(int i = 0; i < from; i++) line[i] = AT(source + i * from_row + j * from_column);
+                    UNROLLED(int i = 0; i < from; i++) line[i] = AT(source + i * from_row + j * side.channels);
                     along(line, result);
                     UNROLLED(int i = 0; i < to; i++) half[i][j] = result[i];
                 }
                 UNROLLED(int i = 0; i < to; i++) {
                     along(half[i], result);
                     UNROLLED(int j = 0; j < to; j++) {
-                        float *place = target + i * to_row + j * to_column;
+                        float *place = target + i * to_row + j * side.channels;
                         /* Input tiles overlap, so their gradients add up. */
                         if (back && size == 6) result[j] += AT(place);
                         AT(place) = result[j];
                     }
                 }
-                fetch(&work->coming, 6);
+                fetch(work->coming, 6);
             }
 }
 
 /* ---- Matrix products ---- */
 
 /* c (rows x columns) = a b, or c += a b. a's elements lie `row_step` and `depth_step` apart. */
-INLINE void product(const float *a, long row_step, long depth_step, const float *b, float *c, long rows,
-                    long depth, long columns, int adds, Coming *coming) {
+INLINE void product(const float *a, long row_step, long depth_step, const float *b, long b_row, float *c,
+                    long c_row, long rows, long depth, long columns, int adds, Coming *coming) {
     const int wide = columns / LANES < WIDEST ? columns / LANES : WIDEST, tall = ACCUMULATORS / wide;
     for (long row = 0; row < rows; row += tall)
         for (long column = 0; column < columns; column += wide * LANES) {
@@ -196,41 +195,35 @@ INLINE void product(const float *a, long row_step, long depth_step, const float 
                     UNROLLED(int i = 0; i < tall; i++)
                         UNROLLED(int j = 0; j < wide; j++)
                             sums[i * wide + j] += a[(row + i) * row_step + k * depth_step] *
-                                                  AT(b + k * columns + column + j * LANES);
+                                                  AT(b + k * b_row + column + j * LANES);
             }
             UNROLLED(int i = 0; i < tall; i++)
                 UNROLLED(int j = 0; j < wide; j++) {
-                    float *place = c + (row + i) * columns + column + j * LANES;
+                    float *place = c + (row + i) * c_row + column + j * LANES;
                     if (adds) sums[i * wide + j] += AT(place);
                     AT(place) = sums[i * wide + j];
                 }
         }
 }
 
-INLINE void products_of(long inputs, long outputs, Work *work, const float *filters, float *filter_gradient) {
+INLINE void products(Work *work, const float *filters, float *filter_gradient) {
+    long inputs = work->in.channels, outputs = work->out.channels;
+    long in_tile = work->in.tile, out_tile = work->out.tile;
     for (long p = 0; p < POSITIONS; p++) {
-        float *in = work->in.tiles + p * work->in.position, *out = work->out.tiles + p * work->out.position;
+        float *in = work->in.tiles + p * inputs, *out = work->out.tiles + p * outputs;
         long at = p * inputs * outputs;
         if (!filter_gradient) {
-            product(in, inputs, 1, filters + at, out, work->tiles, inputs, outputs, 0, &work->coming);
+            product(in, in_tile, 1, filters + at, outputs, out, out_tile, work->tiles, inputs, outputs, 0, work->coming);
             continue;
         }
-        product(in, 1, inputs, out, filter_gradient + at, inputs, work->tiles, outputs, 1, &work->coming);
-        if (filters) product(out, outputs, 1, filters + at, in, work->tiles, outputs, inputs, 0, &work->coming);
+        product(in, 1, in_tile, out, out_tile, filter_gradient + at, outputs, inputs, work->tiles, outputs, 1, work->coming);
+        if (filters) product(out, out_tile, 1, filters + at, inputs, in, in_tile, work->tiles, outputs, inputs, 0, work->coming);
     }
-}
-
-/* With constant sizes, the compiler keeps the sums in registers. */
-static void products(Work *work, const float *filters, float *filter_gradient) {
-#define FOR_SIZES(inputs, outputs) \
-    if (work->in.channels == inputs && work->out.channels == outputs) \
-        products_of(inputs, outputs, work, filters, filter_gradient);
-    FOR_SIZES(16, 16) FOR_SIZES(16, 32) FOR_SIZES(32, 32) FOR_SIZES(32, 64) FOR_SIZES(64, 64)
 }
 
 /* ---- One image: the `n`th of the batch, and the `slot`th of those in the tiles ---- */
 
-static void read_input(Work *work, Layer layer, long n, long slot) {
+INLINE void read_input(Work *work, Layer layer, long n, long slot) {
     Side in = work->in;
     Norm norm = norm_from(layer.norm, in.channels);
     long length = layer.width * in.channels;
@@ -251,7 +244,7 @@ static void read_input(Work *work, Layer layer, long n, long slot) {
     transform(work, in, slot, times_bt, 6, 0);
 }
 
-static void write_output(Work *work, Layer layer, long n, long slot) {
+INLINE void write_output(Work *work, Layer layer, long n, long slot) {
     Side out = work->out;
     transform(work, out, slot, times_at, 4, 1);
     for (long c = 0; c < out.channels; c += LANES) {
@@ -266,7 +259,7 @@ static void write_output(Work *work, Layer layer, long n, long slot) {
     }
 }
 
-static void read_gradient(Work *work, Layer layer, long n, long slot) {
+INLINE void read_gradient(Work *work, Layer layer, long n, long slot) {
     Side out = work->out;
     Norm through_statistics = norm_from(layer.slopes + out.channels, out.channels);
     for (long c = 0; c < out.channels; c += LANES)
@@ -278,7 +271,7 @@ static void read_gradient(Work *work, Layer layer, long n, long slot) {
     transform(work, out, slot, times_a, 4, 0);
 }
 
-static void write_gradient(Work *work, Layer layer, long n, long slot) {
+INLINE void write_gradient(Work *work, Layer layer, long n, long slot) {
     Side in = work->in_gradient;
     Norm norm = norm_from(layer.norm, in.channels);
     memset(in.canvas, 0, 4 * (4 * work->down + 2) * in.row);
@@ -305,18 +298,18 @@ INLINE long least(long a, long b) { return a < b ? a : b; }
 
 /* `sums` gains each channel's sum of output - output[0], and of its square. Taken about a value of the data,
    they do not cancel in the variance. */
-int forward(const Layer *given) {
-    Layer layer = *given;
+INLINE int forward_pass(Layer layer) {
     Work work;
     if (!start(&work, layer)) return 0;
     for (long first = 0; first < layer.images; first += work.images) {
         long last = least(first + work.images, layer.images), then = least(last + work.images, layer.images);
+        Coming coming = {0};
+        work.coming = &coming;
+        expect(&coming, layer.input, work.in_size, last, then);
+        expect(&coming, layer.shortcut, work.in_size, last, then);
+        expect(&coming, layer.source, work.in_size, last, then);
+        expect(&coming, layer.output, work.out_size, first, last);
         for (long n = first; n < last; n++) read_input(&work, layer, n, n - first);
-        work.coming.count = 0;
-        expect(&work.coming, layer.input, work.in_size, last, then);
-        expect(&work.coming, layer.shortcut, work.in_size, last, then);
-        expect(&work.coming, layer.source, work.in_size, last, then);
-        expect(&work.coming, layer.output, work.out_size, first, last);
         products(&work, layer.filters, NULL);
         for (long n = first; n < last; n++) write_output(&work, layer, n, n - first);
     }
@@ -326,31 +319,44 @@ int forward(const Layer *given) {
 
 /* `filter_gradient` gains that of G g G'. With a norm, `norm_gradient` becomes that of its result, and `sums`
    gains each channel's sum of it, and of it times source - mean. */
-int backward(const Layer *given) {
-    Layer layer = *given, reading = layer;
+INLINE int backward_pass(Layer layer) {
+    Layer reading = layer;
     if (layer.input) reading.source = layer.input, reading.norm = NULL;
     Work work;
     if (!start(&work, layer)) return 0;
     for (long first = 0; first < layer.images; first += work.images) {
         long last = least(first + work.images, layer.images), then = least(last + work.images, layer.images);
-        work.coming.count = 0;
-        expect(&work.coming, layer.output, work.out_size, last, then);
-        expect(&work.coming, layer.gradient, work.out_size, last, then);
-        expect(&work.coming, reading.source, work.in_size, last, then);
-        expect(&work.coming, layer.input ? layer.source : NULL, work.in_size, first, last);
-        expect(&work.coming, layer.bypass, work.in_size, first, last);
-        expect(&work.coming, layer.norm_gradient, work.in_size, first, last);
+        Coming coming = {0};
+        work.coming = &coming;
+        expect(&coming, layer.output, work.out_size, last, then);
+        expect(&coming, layer.gradient, work.out_size, last, then);
+        expect(&coming, reading.source, work.in_size, last, then);
+        expect(&coming, layer.input ? layer.source : NULL, work.in_size, first, last);
+        expect(&coming, layer.bypass, work.in_size, first, last);
+        expect(&coming, layer.norm_gradient, work.in_size, first, last);
         for (long n = first; n < last; n++) {
             read_input(&work, reading, n, n - first);
             read_gradient(&work, layer, n, n - first);
         }
         /* Where the last images do not fill the tiles, those before them must not count again. */
-        long used = (last - first) * work.down * work.across * layer.outputs;
-        for (long p = 0; p < POSITIONS; p++)
-            memset(work.out.tiles + p * work.out.position + used, 0, 4 * (work.tiles * layer.outputs - used));
+        long used = (last - first) * work.down * work.across;
+        memset(work.out.tiles + used * work.out.tile, 0, 4 * (work.tiles - used) * work.out.tile);
         products(&work, layer.norm ? layer.filters : NULL, layer.filter_gradient);
         for (long n = first; layer.norm && n < last; n++) write_gradient(&work, layer, n, n - first);
     }
     free(work.memory);
     return 1;
 }
+
+/* With constant channels, the compiler keeps the sums in registers and the offsets in the instructions. */
+#define IF_CHANNELS(pass, in, out) \
+    if (layer.inputs == in && layer.outputs == out) return layer.inputs = in, layer.outputs = out, pass(layer);
+#define EXPORT(name, pass) \
+    int name(const Layer *given) { \
+        Layer layer = *given; \
+        IF_CHANNELS(pass, 16, 16) IF_CHANNELS(pass, 16, 32) IF_CHANNELS(pass, 32, 32) \
+        IF_CHANNELS(pass, 32, 64) IF_CHANNELS(pass, 64, 64) \
+        abort(); \
+    }
+EXPORT(forward, forward_pass)
+EXPORT(backward, backward_pass)
