@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
-from skewbench.benchmark.networks.kernels.build import library
+from skewbench.benchmark.networks.kernels.build import own_kernels
 from skewbench.benchmark.networks.kernels.chain import Chain
 from skewbench.benchmark.networks.kernels.fitting import blueprint, is_ordinary_call
 from skewbench.benchmark.networks.statistics import statistics_held
@@ -47,7 +47,7 @@ class ResNet(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         features: Tensor
-        if is_ordinary_call(input) and blueprint(self) == self.as_built and (kernels := library()):
+        if is_ordinary_call(input) and blueprint(self) == self.as_built and (kernels := own_kernels()):
             convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
             norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
             chain = Chain(kernels, list(zip(convolutions, norms, strict=True)), self._maps_again)

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import logging
 import subprocess
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,34 +14,42 @@ import torch
 from skewbench.core import environment
 from skewbench.core.files import Folders, publish
 
+Kernels = Mapping[tuple[int, int], ctypes.CDLL]
+"""By a convolution's input and output channels."""
+
 SOURCE = Path(__file__).with_name("winograd.c")
+CHANNELS = ((16, 16), (16, 32), (32, 32), (32, 64), (64, 64))
 COMMAND = ("gcc", "-O2", "-shared", "-fPIC", "-mfma", "-ffp-contract=fast")
 # Not -march=native: the nodes that share a cache folder may differ.
 INSTRUCTIONS = {"AVX512": ("-mavx512f", "-mavx512dq"), "AVX2": ("-mavx2",)}
 log = logging.getLogger(__name__)
 
 
-def library() -> ctypes.CDLL | None:
-    """None where torch's kernels are to be used. Ours have one thread."""
+def own_kernels() -> Kernels | None:
+    """None where torch's are to be used. Ours have one thread."""
     if environment.torch_kernels() or torch.get_num_threads() > 1:
         return None
     return compiled(torch.backends.cpu.get_cpu_capability())
 
 
 @cache
-def compiled(capability: str) -> ctypes.CDLL | None:
+def compiled(capability: str) -> Kernels | None:
     if capability not in INSTRUCTIONS:
         return None
     command = [*COMMAND, *INSTRUCTIONS[capability]]
-    name = hashlib.sha256(SOURCE.read_bytes() + " ".join(command).encode()).hexdigest()[:24]
-    path = Folders.find().cache / "kernels" / f"{name}.so"
     try:
-        if not path.exists():
-            with TemporaryDirectory() as folder:
-                built = Path(folder) / path.name
-                subprocess.run([*command, SOURCE, "-o", built], check=True, capture_output=True)
-                publish(path, built.read_bytes())
-        return ctypes.CDLL(str(path))
+        return {pair: _load([*command, f"-DINPUTS={pair[0]}", f"-DOUTPUTS={pair[1]}"]) for pair in CHANNELS}
     except (OSError, subprocess.CalledProcessError) as error:
         log.warning("using torch's slower CPU kernels, since skewbench's could not be built: %s", error)
         return None
+
+
+def _load(command: list[str]) -> ctypes.CDLL:
+    name = hashlib.sha256(SOURCE.read_bytes() + " ".join(command).encode()).hexdigest()[:24]
+    path = Folders.find().cache / "kernels" / f"{name}.so"
+    if not path.exists():
+        with TemporaryDirectory() as folder:
+            built = Path(folder) / path.name
+            subprocess.run([*command, SOURCE, "-o", built], check=True, capture_output=True)
+            publish(path, built.read_bytes())
+    return ctypes.CDLL(str(path))
