@@ -2,7 +2,7 @@
 
 One process trains one run from scratch, in eager float32 or under autocast, with torchvision transforms in a
 DataLoader and a test pass after every epoch. To be fair to it, it has persistent workers, pinned memory,
-cuDNN's autotuner, and skewbench's own networks and vectorised losses.
+cuDNN's autotuner, and skewbench's layers and vectorised losses.
 
     python -m perf.baseline cifar IMAGES.npz METHOD DEPTH MAIN_EPOCHS REFINE_EPOCHS HEAD_STEPS \\
         WORKERS THREADS [float32|bfloat16]
@@ -76,7 +76,8 @@ class CifarRun:
         self.autocast = partial(torch.autocast, DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
         self.train, self.workers = (arrays["train"], arrays["train_labels"]), workers
         self.test = loader(Arrays(arrays["test"], arrays["test_labels"], PLAIN), workers)
-        self.body, self.classifier = cifar_resnet(depth).to(DEVICE), nn.Linear(64, 100).to(DEVICE)
+        self.body = nn.Sequential(*cifar_resnet(depth)).to(DEVICE)  # Plain, so on torch's own kernels.
+        self.classifier = nn.Linear(64, 100).to(DEVICE)
         self.epoch_seconds = []
 
     def balanced(self):

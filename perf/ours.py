@@ -1,14 +1,15 @@
 """skewbench's side of `perf/speed.py`, one measurement per process.
 
-python -m perf.ours grid|steps|profile|domainbed|input GRID.toml STORE [STEPS]
+python -m perf.ours grid|steps|kernels|domainbed|input GRID.toml STORE [STEPS]
 """
 
 import json
+import os
 import statistics
 import sys
 import time
-from collections import Counter
 from itertools import chain, count
+from unittest.mock import patch
 
 import torch
 from rich.console import Console
@@ -19,8 +20,6 @@ from skewbench.benchmark.workers.local import has_bfloat16_gpu, run_locally
 from skewbench.core.control import StageControl
 from skewbench.core.files import Folders
 from skewbench.core.store import Store
-
-KERNELS = {"conv": "convolutions", "batch_norm": "BatchNorm", "threshold": "ReLU", "clamp_min": "ReLU"}
 
 
 def now():
@@ -68,26 +67,23 @@ def seconds_per_step(step, steps):
     return (now() - started) / steps
 
 
-def steps(plan, store, length):
-    """The methods take turns, so that a drifting clock speed touches them alike."""
-    steppers = {run.method: stepper(plan, run, store) for run in plan.manifest.runs}
+def in_turns(steppers, length):
+    """They take turns, so that a drifting clock speed touches them alike."""
     rounds = [{name: seconds_per_step(step, length) for name, step in steppers.items()} for _ in range(8)]
     return {
         "step_seconds": {name: statistics.median(times[name] for times in rounds[1:]) for name in steppers}
     }
 
 
-def profile(plan, store, length):
-    """The seconds of a step in each kind of CPU kernel."""
+def steps(plan, store, length):
+    return in_turns({run.method: stepper(plan, run, store) for run in plan.manifest.runs}, length)
+
+
+def kernels(plan, store, length):
+    """The same step on skewbench's CPU kernels and on torch's."""
     step = stepper(plan, plan.manifest.runs[0], store)
-    seconds_per_step(step, 5)
-    with torch.profiler.profile() as profiler:
-        seconds_per_step(step, length)
-    seconds = Counter()
-    for kernel in profiler.key_averages():
-        kind = next((kind for word, kind in KERNELS.items() if word in kernel.key), "the rest")
-        seconds[kind] += kernel.self_cpu_time_total / 1e6 / length
-    return {"step_seconds": dict(seconds.most_common())}
+    on_torch = patch.dict(os.environ, SKEWBENCH_TORCH_KERNELS="1")(step)
+    return in_turns({"own": step, "torch's": on_torch}, length)
 
 
 def domainbed(plan, store, length, update=True):
@@ -100,7 +96,7 @@ if __name__ == "__main__":
     work = {
         "grid": grid,
         "steps": steps,
-        "profile": profile,
+        "kernels": kernels,
         "domainbed": domainbed,
         "input": lambda *args: domainbed(*args, False),
     }

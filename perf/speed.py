@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from perf import images
+from skewbench.benchmark.planning.resolving import cpu_computes_in_bfloat16
 from skewbench.benchmark.workers.pool import KEEP_FREED_MEMORY
 
 SEVEN = ["supcon", "dro-shared", "dro-sqrt", "dro-learned", "pcl", "pcl-no-head", "ce"]
@@ -120,10 +121,8 @@ class Benchmark:
         settings = {"main.epochs": epochs, "precision": "fastest"}
         ours = self.ours("grid", self.cifar, "cifar-standard", ["ce"], settings, cores=1)
         words = self.cifar.with_suffix(".npz"), "ce", 32, epochs, 0, 0, 0, 1
-        tried = {
-            precision: measure("perf.baseline", "cifar", *words, precision, cores=1)
-            for precision in ("float32", "bfloat16")
-        }
+        precisions = ["float32", "bfloat16"] if cpu_computes_in_bfloat16() else ["float32"]
+        tried = {name: measure("perf.baseline", "cifar", *words, name, cores=1) for name in precisions}
         note = "the better of " + " and ".join(
             f"{name}, {run['seconds']:.4g} s" for name, run in tried.items()
         )
@@ -140,10 +139,13 @@ class Benchmark:
         ratios = ", ".join(f"{name} {seconds / ce:.3f}x" for name, seconds in times["step_seconds"].items())
         print(f"A step on {recipe} against ce's {1000 * ce:.3g} ms: {ratios}", flush=True)
 
-    def profile(self):
-        kinds = self.ours("profile", self.cifar, "cifar-short", ["ce"], {}, 30, cores=1)["step_seconds"]
-        shares = ", ".join(f"{kind} {seconds / sum(kinds.values()):.0%}" for kind, seconds in kinds.items())
-        print(f"A ce step on cifar-short, by kernel: {shares}", flush=True)
+    def kernels(self):
+        for recipe in ("cifar-short", "cifar-standard"):
+            settings = {"precision": "float32"}
+            times = self.ours("kernels", self.cifar, recipe, ["ce"], settings, 3, cores=1)["step_seconds"]
+            own = times.pop("own")
+            ratios = ", ".join(f"{name} {seconds / own:.2f}x" for name, seconds in times.items())
+            print(f"A ce step on {recipe} against our kernels' {1000 * own:.3g} ms: {ratios}", flush=True)
 
     def per_step(self, work, title, steps, worker_counts, cores):
         # Untrained weights take the same time, and need no download.
@@ -181,7 +183,7 @@ class Benchmark:
 
 def main():
     rows = {
-        False: ["steps", "profile", "input", "two_ce", "seven_methods", "best_precision"],
+        False: ["steps", "kernels", "input", "two_ce", "seven_methods", "best_precision"],
         True: ["steps", "cifar_standard", "domainbed"],
     }
     parser = argparse.ArgumentParser(description=__doc__)

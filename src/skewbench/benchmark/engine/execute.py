@@ -27,6 +27,7 @@ from skewbench.benchmark.engine.stored_models import (
 from skewbench.benchmark.engine.training import History, Training
 from skewbench.benchmark.inputs.feeds import feature_width
 from skewbench.benchmark.networks.network import Network
+from skewbench.benchmark.networks.resnet import used_own_kernels
 from skewbench.benchmark.networks.tensor_files import DamagedError, Weights, weights_of
 from skewbench.benchmark.planning.keys import Setup, data_settings
 from skewbench.benchmark.planning.planned import PlannedStage
@@ -175,6 +176,7 @@ class StageRun:
     ) -> Record:
         planned, history, pretrained = self.planned, product.history, self.planned.recipe.network.weights
         swad, seconds = evaluations.pop("swad", None), round(history.seconds + finishing, 2)
+        kernels = "skewbench" if used_own_kernels(self.network) else "torch"
         return Record(
             key=planned.key,
             parent=planned.parent,
@@ -201,7 +203,7 @@ class StageRun:
                 preparation_seconds=round(self.preparation.seconds, 2),
                 prepared_images=self.preparation.images,
             ),
-            provenance=self.machine.provenance(planned.data.folders.data),
+            provenance=self.machine.provenance(planned.data.folders.data) | {"kernels": kernels},
             notes=tuple(product.notes),
         )
 

@@ -1,6 +1,7 @@
 """The CIFAR ResNets of He et al. (2016): widths 16, 32 and 64, with parameter-free shortcuts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,17 +44,27 @@ def cifar_stages(inputs: int, widths: Sequence[int], blocks: int) -> list[nn.Mod
 class ResNet(nn.Sequential):
     """Where they fit, skewbench's own CPU kernels run all of it up to the pooling."""
 
-    as_built: list[object] | None = None
+    as_built: Any = None
+    used_own_kernels = False
 
     def forward(self, input: Tensor) -> Tensor:
-        features: Tensor
-        if is_ordinary_call(input) and blueprint(self) == self.as_built and (kernels := own_kernels()):
-            convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-            norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
-            chain = Chain(kernels, list(zip(convolutions, norms, strict=True)), self._maps_again)
-            features = self[-1](self[-2](chain(input)))
-        else:
-            features = super().forward(input)
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            features = self._on_own_kernels(input)
+            if features is not None:
+                return features
+        for layer in self:
+            input = layer(input)
+        return input
+
+    def _on_own_kernels(self, images: Tensor) -> Tensor | None:
+        fits = is_ordinary_call(images) and blueprint(self) == self.as_built
+        if not fits or not (kernels := own_kernels(torch.get_num_threads())):
+            return None
+        self.used_own_kernels = True
+        convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
+        chain = Chain(kernels, list(zip(convolutions, norms, strict=True)), self._maps_again)
+        features: Tensor = self[-1](self[-2](chain(images)))
         return features
 
     def _maps_again(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
@@ -70,6 +81,10 @@ def cifar_resnet(depth: int) -> nn.Sequential:
     resnet = ResNet(*stem, *cifar_stages(WIDTHS[0], WIDTHS, (depth - 2) // 6))
     resnet.as_built = blueprint(resnet)
     return resnet
+
+
+def used_own_kernels(network: nn.Module) -> bool:
+    return any(isinstance(part, ResNet) and part.used_own_kernels for part in network.modules())
 
 
 def usual_names(resnet: nn.Module) -> dict[str, str]:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import torch
 
+from skewbench.benchmark.networks.kernels.build import own_kernels
 from skewbench.benchmark.planning.backbones import Backbones
 from skewbench.benchmark.planning.keys import Setup
 from skewbench.benchmark.planning.recipes import Recipe
+from skewbench.core import environment
 from skewbench.methods.base import Method
 from skewbench.methods.registry import NamedMethod
 
@@ -22,13 +24,19 @@ class Resolver:
 
     def setup(self, named: NamedMethod, method: Method, recipe: Recipe) -> Setup:
         if recipe.precision in ("auto", "fastest"):
-            halved = self.bfloat16 or (recipe.precision == "fastest" and _cpu_computes_in_bfloat16())
+            halved = self.bfloat16 or (recipe.precision == "fastest" and _cpu_gains_by_bfloat16(recipe))
             recipe = recipe.model_copy(update={"precision": "bfloat16" if halved else "float32"})
         return Setup(named, method, self.backbones.settled(recipe), self.has_domains, self.every_checkpoint)
 
 
+def _cpu_gains_by_bfloat16(recipe: Recipe) -> bool:
+    """skewbench's own kernels are faster still, and they are float32."""
+    is_cifar = recipe.network.backbone.startswith("cifar-")
+    return cpu_computes_in_bfloat16() and not (is_cifar and own_kernels(environment.threads()))
+
+
 @cache
-def _cpu_computes_in_bfloat16() -> bool:
+def cpu_computes_in_bfloat16() -> bool:
     """Other CPUs emulate it, more slowly than float32. It is not timed, since a key must not hang on luck."""
     info = Path("/proc/cpuinfo")
     flags = info.read_text().split() if info.exists() else []

@@ -25,9 +25,9 @@ INSTRUCTIONS = {"AVX512": ("-mavx512f", "-mavx512dq"), "AVX2": ("-mavx2",)}
 log = logging.getLogger(__name__)
 
 
-def own_kernels() -> Kernels | None:
+def own_kernels(threads: int) -> Kernels | None:
     """None where torch's are to be used. Ours have one thread."""
-    if environment.torch_kernels() or torch.get_num_threads() > 1:
+    if environment.torch_kernels() or threads > 1:
         return None
     return compiled(torch.backends.cpu.get_cpu_capability())
 

@@ -70,7 +70,9 @@ def convolve_backward(
 
 def _call(function: Callable[[Any], int], done: Pass, stride: int, sums: Rows, **more: Tensor | None) -> None:
     tensors = {name: tensor for name, tensor in (done._asdict() | more).items() if tensor is not None}
-    if not all(each.is_contiguous() and each.is_cpu and each.dtype == torch.float32 for each in tensors.values()):
+    if not all(
+        each.is_contiguous() and each.is_cpu and each.dtype == torch.float32 for each in tensors.values()
+    ):
         raise TypeError("a float32 batch on the CPU needs float32 weights on the CPU")
     addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
     layer = Layer(*done.source.shape[:3], stride, sums=sums.ctypes.data, **addresses)

@@ -42,7 +42,13 @@ class Chain:
         for number, (convolution, norm) in enumerate(self.layers):
             weight = convolution.weight if number else pad(convolution.weight, (0, 0, 0, 0, *padding))
             done, mean, variance = convolve(
-                self.kernels, source, rows, shortcut, weight, convolution.stride[0], keep_input=number % 2 == 1
+                self.kernels,
+                source,
+                rows,
+                shortcut,
+                weight,
+                convolution.stride[0],
+                keep_input=number % 2 == 1,
             )
             source = done.output
             mean, variance = _statistics(norm, mean, variance, count=source.numel() // len(weight))
@@ -94,12 +100,16 @@ class _Differentiable(torch.autograd.Function):
         images, maps, *rest = ctx.saved_tensors
         parameters, tape = rest[: len(wanted)], rest[len(wanted) :]
         if not torch.is_grad_enabled():
-            gated = torch.ops.aten.threshold_backward(gradient.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1), 0)
+            gated = torch.ops.aten.threshold_backward(
+                gradient.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1), 0
+            )
             return None, None, *reversed(list(chain.backward(gated.contiguous(), tape, ctx.live)))
         if ctx.live != [norm.training for _, norm in chain.layers]:
             raise RuntimeError("the network changed its mode between a pass and its second derivative")
         trained = [parameter for parameter in parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(chain.again(images, parameters), trained, gradient, create_graph=True))
+        found = iter(
+            torch.autograd.grad(chain.again(images, parameters), trained, gradient, create_graph=True)
+        )
         return None, None, *(next(found) if each else None for each in wanted)
 
 

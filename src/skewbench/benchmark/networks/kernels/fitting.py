@@ -10,14 +10,21 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 def blueprint(network: nn.Module) -> list[object]:
     """What a method or a user might change about its layers, other than their values and modes."""
     return [
-        (type(layer), "forward" in vars(layer), [len(getattr(layer, name)) for name in HOOKS], _settings(layer))
+        (
+            type(layer),
+            "forward" in vars(layer),
+            [len(getattr(layer, name)) for name in HOOKS],
+            _settings(layer),
+        )
         for layer in list(network.modules())[1:]
     ]
 
 
 def _settings(layer: nn.Module) -> object:
     if isinstance(layer, nn.BatchNorm2d):
-        return layer.track_running_stats, *(each is None for each in (layer.weight, layer.bias, layer.running_mean))
+        return layer.track_running_stats, *(
+            each is None for each in (layer.weight, layer.bias, layer.running_mean)
+        )
     return layer.extra_repr(), [parameter.shape for parameter in layer.parameters(recurse=False)]
 
 

@@ -1,0 +1,175 @@
+"""skewbench's CPU kernels against torch's in float64."""
+
+import shutil
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations
+
+from skewbench.benchmark.networks import resnet
+from skewbench.benchmark.networks.kernels import build
+from skewbench.benchmark.networks.resnet import cifar_resnet, used_own_kernels
+from skewbench.benchmark.networks.statistics import momentum, norms
+
+RUNNABLE = {"AVX512": ["AVX512", "AVX2"], "AVX2": ["AVX2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
+pytestmark = pytest.mark.skipif(not (RUNNABLE and shutil.which("gcc")), reason="needs gcc and AVX2")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+def network(depth=14):
+    """With no BatchNorm at its neutral start, and some scales negative."""
+    built = cifar_resnet(depth).to(memory_format=torch.channels_last)
+    for norm in norms(built):
+        nn.init.normal_(norm.weight, 0.8, 0.5)
+        nn.init.normal_(norm.bias, 0.2, 0.3)
+        nn.init.normal_(norm.running_mean, 0, 0.3)
+        nn.init.uniform_(norm.running_var, 0.5, 2)
+    return built
+
+
+def first_order(model, images):
+    features = model(images)
+    features.sin().sum().backward()
+    return features
+
+
+def assert_as_torch(model, images, work=first_order, own=True):
+    exact = deepcopy(model).double()
+
+    def results(each, inputs):
+        features = work(each, inputs)
+        gradients = {f"{name}.grad": p.grad for name, p in each.named_parameters() if p.grad is not None}
+        return {"features": features.detach(), **gradients, **each.state_dict()}
+
+    found, expected = results(model, images), results(exact, images.double())
+    assert used_own_kernels(model) == own and not used_own_kernels(exact)
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        assert (found[name].double() - value).norm() <= 1e-4 * value.double().norm(), name
+
+
+@pytest.mark.parametrize("capability", RUNNABLE)
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("shape", [(2, 32, 32), (11, 8, 8), (37, 4, 4), (3, 13, 22), (5, 3, 7), (9, 1, 1)])
+def test_features_gradients_and_statistics_are_torchs(monkeypatch, capability, training, shape):
+    monkeypatch.setattr(resnet, "own_kernels", lambda threads: build.compiled(capability))
+    assert_as_torch(network().train(training), torch.randn(shape[0], 3, *shape[1:]))
+
+
+def test_frozen_parameters_and_norms_stay_so():
+    model = network()
+    model[2].requires_grad_(False).eval()
+    assert_as_torch(model, torch.randn(6, 3, 8, 8))
+
+
+@pytest.mark.parametrize("value", [None, 0.0, 0.5])
+def test_running_statistics_follow_the_momentum(value):
+    @torch.no_grad()
+    def two_batches(model, images):
+        with momentum(norms(model), value):
+            return model(images[:4]) + model(images[4:])
+
+    assert_as_torch(network(), torch.randn(8, 3, 8, 8), two_batches)
+
+
+def test_a_graph_can_be_used_twice():
+    def twice(model, images):
+        features = model(images)
+        features.sum().backward(retain_graph=True)
+        features.square().sum().backward()
+        return features
+
+    assert_as_torch(network(8), torch.randn(4, 3, 8, 8), twice)
+
+
+def test_a_penalty_on_the_gradient_has_its_second_derivative():
+    def penalised(model, images):
+        features = model(images)
+        slopes = torch.autograd.grad(features.sin().sum(), list(model.parameters()), create_graph=True)
+        sum(slope.square().sum() for slope in slopes).backward()
+        return features
+
+    assert_as_torch(network(8), torch.randn(4, 3, 8, 8), penalised)
+
+
+def test_a_variance_far_below_its_mean_is_not_lost():
+    model = network(8)
+    with torch.no_grad():
+        centre = model[0][0].weight[..., 1, 1].clone()
+        model[0][0].weight.zero_()[..., 1, 1] = centre  # So that the zero border adds no variance.
+        images = 1000 + torch.randn(8, 3, 8, 8)
+        with momentum(norms(model), 1.0):
+            model(images)
+        expected = torch.einsum("oc,nchw->onhw", centre.double(), images.double()).flatten(1).var(1)
+    assert used_own_kernels(model)
+    torch.testing.assert_close(model[0][1].running_var.double(), expected, rtol=2e-3, atol=0)
+
+
+def test_a_nan_reaches_the_features():
+    images = torch.randn(4, 3, 8, 8)
+    images[1, 0, 3, 3] = torch.nan
+    assert network(8).eval()(images).isnan().any(1).tolist() == [False, True, False, False]
+
+
+def test_an_images_features_do_not_depend_on_its_batch():
+    model, images = network(8).eval(), torch.randn(20, 3, 8, 8)
+    assert torch.equal(model(images)[13:], model(images[13:]))
+
+
+CHANGES = {
+    "a hook": lambda model: model[3].register_forward_hook(lambda _, __, maps: 2 * maps),
+    "a hook before": lambda model: model[2].first[0].register_forward_pre_hook(lambda _, given: -given[0]),
+    "another layer": lambda model: model[2].first.__setitem__(1, nn.GroupNorm(4, 16)),
+    "one more layer": lambda model: model.append(nn.Tanh()),
+    "another padding": lambda model: setattr(model[0][0], "padding_mode", "circular"),
+    "a bias": lambda model: setattr(model[0][0], "bias", nn.Parameter(torch.ones(16))),
+    "a parametrisation": lambda model: parametrizations.weight_norm(model[0][0]),
+    "no statistics": lambda model: setattr(model[0][1], "track_running_stats", False),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_network_runs_as_it_was_changed(change):
+    model = network(8).eval()
+    CHANGES[change](model)
+    assert_as_torch(model, torch.randn(4, 3, 8, 8), own=False)
+
+
+def test_images_get_their_gradient():
+    images = torch.randn(4, 3, 8, 8, requires_grad=True)
+    first_order(network(8), images)
+    assert images.grad.abs().sum() > 0
+
+
+EXPORTS = {
+    "trace": torch.jit.trace,
+    "script": lambda model, images: torch.jit.script(model),
+    "fx": lambda model, images: torch.fx.symbolic_trace(model),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("way", EXPORTS)
+def test_an_exported_network_holds_its_operations(way):
+    model, (example, images) = network(8).eval(), torch.randn(2, 4, 3, 8, 8)
+    torch.testing.assert_close(EXPORTS[way](model, example)(images), model(images), rtol=1e-4, atol=1e-4)
+
+
+def test_the_environment_turns_them_off(monkeypatch):
+    monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", "1")
+    assert_as_torch(network(8), torch.randn(4, 3, 8, 8), own=False)
+
+
+def test_without_a_compiler_torch_does_the_work(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SKEWBENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(build, "compiled", build.compiled.__wrapped__)
+    assert_as_torch(network(8), torch.randn(4, 3, 8, 8), own=False)
+    assert "slower CPU kernels" in caplog.text and "gcc" in caplog.text
