@@ -139,6 +139,12 @@ def test_every_operation_of_the_autoaugment_policy(rng):
         assert wrong <= (0.035 if name in autoaugment.GEOMETRIC else 0), (name, draws[1])
 
 
+def test_a_mixed_batch_is_the_same_with_static_shapes(rng):
+    draws = np.unique(autoaugment._policy(32)[1].reshape(-1, autoaugment.OPERATION_DRAWS), axis=0)
+    images, draws = pixels(rng, len(draws)) // 2, torch.tensor(rng.permutation(draws)).float()
+    assert torch.equal(autoaugment.apply_operation(images, draws), autoaugment.apply_to_all(images, draws))
+
+
 def test_autoaugment_draws_torchvisions_operations(rng, monkeypatch):
     count, theirs = 4000, []
     monkeypatch.setattr(

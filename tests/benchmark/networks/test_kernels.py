@@ -3,6 +3,7 @@
 import shutil
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,6 +13,8 @@ from skewbench.benchmark.networks import resnet
 from skewbench.benchmark.networks.kernels import build
 from skewbench.benchmark.networks.resnet import cifar_resnet, used_own_kernels
 from skewbench.benchmark.networks.statistics import momentum, norms
+from skewbench.core.store import Store
+from tests.training import plan_of, train, write_grid
 
 RUNNABLE = {"AVX512": ["AVX512", "AVX2"], "AVX2": ["AVX2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
 pytestmark = pytest.mark.skipif(not (RUNNABLE and shutil.which("gcc")), reason="needs gcc and AVX2")
@@ -162,9 +165,14 @@ def test_an_exported_network_holds_its_operations(way):
     torch.testing.assert_close(EXPORTS[way](model, example)(images), model(images), rtol=1e-4, atol=1e-4)
 
 
-def test_the_environment_turns_them_off(monkeypatch):
-    monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", "1")
-    assert_as_torch(network(8), torch.randn(4, 3, 8, 8), own=False)
+def test_a_stage_trains_alike_on_both_kernels_and_its_record_names_them(tmp_path, monkeypatch, on_cpu):
+    plan, records = plan_of(write_grid(tmp_path, ["ce"]), overrides={"main.steps": 2}), []
+    for switch in ("", "1"):
+        monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", switch)
+        train(plan, store := Store(tmp_path / f"store{switch}"))
+        records += map(store.record, plan.stages)
+    assert [record.provenance["kernels"] for record in records] == ["skewbench", "torch"]
+    assert np.array(records[0].losses) == pytest.approx(np.array(records[1].losses), rel=1e-3)
 
 
 def test_without_a_compiler_torch_does_the_work(monkeypatch, tmp_path, caplog):

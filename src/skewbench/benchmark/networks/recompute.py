@@ -21,6 +21,10 @@ def recompute_activations(blocks: Iterable[nn.Module]) -> None:
         vars(block)["forward"] = partial(_forward, block)
 
 
+def is_recomputed(block: nn.Module) -> bool:
+    return getattr(block.forward, "func", None) is _forward
+
+
 def _forward(block: nn.Module, *inputs: Any, **options: Any) -> Any:
     plain = partial(type(block).forward, block, **options)
     if not torch.is_grad_enabled():

@@ -1,7 +1,6 @@
 """The CIFAR ResNets of He et al. (2016): widths 16, 32 and 64, with parameter-free shortcuts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,7 +43,7 @@ def cifar_stages(inputs: int, widths: Sequence[int], blocks: int) -> list[nn.Mod
 class ResNet(nn.Sequential):
     """Where they fit, skewbench's own CPU kernels run all of it up to the pooling."""
 
-    as_built: Any = None
+    as_built = ""
     used_own_kernels = False
 
     def forward(self, input: Tensor) -> Tensor:

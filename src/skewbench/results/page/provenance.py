@@ -7,7 +7,7 @@ from skewbench.results.model import GridResults, StageSummary
 from skewbench.results.names import displayed
 from skewbench.results.tables.cells import Cell, Table, number
 
-PROVENANCE = ("skewbench", "commit", "device", "threads", "python", "torch")
+PROVENANCE = ("skewbench", "commit", "device", "threads", "kernels", "python", "torch")
 
 
 def own_stages(grid: GridResults) -> dict[str, StageSummary]:

@@ -4,27 +4,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
+from skewbench.benchmark.networks.recompute import is_recomputed
+
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-def blueprint(network: nn.Module) -> list[object]:
-    """What a method or a user might change about its layers, other than their values and modes."""
-    return [
-        (
-            type(layer),
-            "forward" in vars(layer),
-            [len(getattr(layer, name)) for name in HOOKS],
-            _settings(layer),
-        )
-        for layer in list(network.modules())[1:]
-    ]
+def blueprint(network: nn.Module) -> str:
+    """What a method or a user might change about its layers, other than their values and modes.
+
+    It is text, since TorchScript refuses a module that holds other objects.
+    """
+    return str([(type(layer), _additions(layer), _settings(layer)) for layer in list(network.modules())[1:]])
+
+
+def _additions(layer: nn.Module) -> object:
+    """Recomputing must change no number, so it does not send a network to other kernels."""
+    replaced = "forward" in vars(layer) and not is_recomputed(layer)
+    return replaced, [len(getattr(layer, name)) for name in HOOKS]
 
 
 def _settings(layer: nn.Module) -> object:
     if isinstance(layer, nn.BatchNorm2d):
-        return layer.track_running_stats, *(
-            each is None for each in (layer.weight, layer.bias, layer.running_mean)
-        )
+        tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
+        return layer.track_running_stats, [None if each is None else each.shape for each in tensors]
     return layer.extra_repr(), [parameter.shape for parameter in layer.parameters(recurse=False)]
 
 
