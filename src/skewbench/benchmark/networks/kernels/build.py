@@ -1,8 +1,9 @@
-"""Compiles the kernels for this CPU, once for each cache folder."""
+"""Compiles the kernels for this CPU, once for each user and cache folder."""
 
 import ctypes
 import hashlib
 import logging
+import os
 import subprocess
 from collections.abc import Mapping
 from functools import cache
@@ -46,10 +47,14 @@ def compiled(capability: str) -> Kernels | None:
 
 def _load(command: list[str]) -> ctypes.CDLL:
     name = hashlib.sha256(SOURCE.read_bytes() + " ".join(command).encode()).hexdigest()[:24]
-    path = Folders.find().cache / "kernels" / f"{name}.so"
-    if not path.exists():
+    path = Folders.find().cache / f"kernels-{os.getuid()}" / f"{name}.so"
+    # People may share a cache folder, and must not run each other's code.
+    if not path.exists() or path.stat().st_uid != os.getuid():
         with TemporaryDirectory() as folder:
             built = Path(folder) / path.name
-            subprocess.run([*command, SOURCE, "-o", built], check=True, capture_output=True)
+            # In its own session, so that Ctrl-C does not pass for a failed build.
+            subprocess.run(
+                [*command, SOURCE, "-o", built], check=True, capture_output=True, start_new_session=True
+            )
             publish(path, built.read_bytes())
     return ctypes.CDLL(str(path))

@@ -29,7 +29,7 @@ class Chain:
     def __call__(self, images: Tensor) -> Tensor:
         parameters = [each for first, norm in self.layers for each in (first.weight, norm.weight, norm.bias)]
         if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in parameters):
-            maps: Tensor = _Differentiable.apply(self, images, *parameters)  # type: ignore[no-untyped-call]
+            maps: Tensor = _Differentiable.apply(self, images, *parameters)
             return maps
         return self.forward(images, None)
 
