@@ -53,7 +53,7 @@ class Network(base.Network):
         classifier = self._plain_classifier()
         classifier.cosine = cosine
         classifier.reset_parameters()
-        if self.settings.backbone.startswith("cifar-"):
+        if self.settings.is_cifar_resnet:
             nn.init.kaiming_normal_(classifier.weight)
         if not self._trains_bias:
             nn.init.zeros_(classifier.bias)

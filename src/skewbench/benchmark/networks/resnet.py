@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, pad
 from skewbench.benchmark.networks.kernels.build import own_kernels
 from skewbench.benchmark.networks.kernels.chain import Chain
 from skewbench.benchmark.networks.kernels.fitting import blueprint, is_ordinary_call
-from skewbench.benchmark.networks.statistics import statistics_held
+from skewbench.benchmark.networks.statistics import norms, statistics_held
 
 WIDTHS = (16, 32, 64)
 
@@ -56,13 +56,12 @@ class ResNet(nn.Sequential):
         return input
 
     def _on_own_kernels(self, images: Tensor) -> Tensor | None:
-        fits = is_ordinary_call(images) and blueprint(self) == self.as_built
-        if not fits or not (kernels := own_kernels(torch.get_num_threads())):
+        kernels = own_kernels(torch.get_num_threads()) if is_ordinary_call(images) else None
+        if not kernels or blueprint(self) != self.as_built:
             return None
         self.used_own_kernels = True
         convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d)]
-        chain = Chain(kernels, list(zip(convolutions, norms, strict=True)), self._maps_again)
+        chain = Chain(kernels, list(zip(convolutions, norms(self), strict=True)), self._maps_again)
         features: Tensor = self[-1](self[-2](chain(images)))
         return features
 

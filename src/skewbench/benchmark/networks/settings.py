@@ -80,6 +80,10 @@ class NetworkSettings(Settings):
         return hash(self.model_dump_json())
 
     @property
+    def is_cifar_resnet(self) -> bool:
+        return self.backbone.startswith("cifar-")
+
+    @property
     def weights_name(self) -> str:
         """What the cache and the store call its pretrained weights."""
         size = self.architecture and self.architecture.image_size

@@ -31,8 +31,9 @@ class Resolver:
 
 def _cpu_gains_by_bfloat16(recipe: Recipe) -> bool:
     """skewbench's own kernels are faster still, and they are float32."""
-    is_cifar = recipe.network.backbone.startswith("cifar-")
-    return cpu_computes_in_bfloat16() and not (is_cifar and own_kernels(environment.threads()))
+    return cpu_computes_in_bfloat16() and not (
+        recipe.network.is_cifar_resnet and own_kernels(environment.threads())
+    )
 
 
 @cache

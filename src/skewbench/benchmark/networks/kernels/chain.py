@@ -42,13 +42,7 @@ class Chain:
         for number, (convolution, norm) in enumerate(self.layers):
             weight = convolution.weight if number else pad(convolution.weight, (0, 0, 0, 0, *padding))
             done, mean, variance = convolve(
-                self.kernels,
-                source,
-                rows,
-                shortcut,
-                weight,
-                convolution.stride[0],
-                keep_input=number % 2 == 1,
+                self.kernels, source, rows, shortcut, weight, keep_input=number % 2 == 1
             )
             source = done.output
             mean, variance = _statistics(norm, mean, variance, count=source.numel() // len(weight))
@@ -78,9 +72,7 @@ class Chain:
                 block_gradient, bypass = gradient, None
             else:
                 bypass = _shortcut_backward(block_gradient, done.input)
-            weight_gradient, gradient, sums = convolve_backward(
-                self.kernels, done, convolution.stride[0], gradient, slopes, bypass
-            )
+            weight_gradient, gradient, sums = convolve_backward(self.kernels, done, gradient, slopes, bypass)
             yield weight_gradient[:, : convolution.in_channels]
 
 

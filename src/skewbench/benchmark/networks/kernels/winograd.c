@@ -6,7 +6,7 @@
 
    Images are channels-last. A few at a time go through all steps, so that they stay in the cache.
    The compiler is given INPUTS and OUTPUTS, the channels, so that it can keep the sums in registers.
-   Both are 16, 32 or 64. */
+   Both are 16, 32 or 64, and a layer that doubles its channels has a stride of 2. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,20 +16,25 @@ enum { LANES = 16, ACCUMULATORS = 16, WIDEST = 4 };
 #else
 enum { LANES = 8, ACCUMULATORS = 8, WIDEST = 2 };
 #endif
-enum { POSITIONS = 36, TILES_AT_ONCE = 32, LINE = 16, FILTER = INPUTS * OUTPUTS };
-/* The extra line spreads the tiles over the cache's sets. */
-enum { IN_TILE = POSITIONS * INPUTS + LINE, OUT_TILE = POSITIONS * OUTPUTS + LINE };
+/* A stride of 2 keeps outputs 0 and 2 of a tile's four, which do not depend on its last row and column. */
+enum { STRIDE = OUTPUTS / INPUTS, SIDE = STRIDE == 1 ? 6 : 5, OUT_SIDE = 4 / STRIDE, POSITIONS = SIDE * SIDE };
+/* A panel is the matrix of one position in the tile, and a block has all positions' panels for TILES tiles.
+   The extra cache line spreads the panels over the cache's sets. */
+enum { TILES = 32, LINE = 16, FILTER = INPUTS * OUTPUTS, FILTER_PANEL = FILTER + LINE };
+enum { IN_PANEL = TILES * INPUTS + LINE, OUT_PANEL = TILES * OUTPUTS + LINE };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int mask __attribute__((vector_size(4 * LANES)));
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
+/* Inlined into their callers, the products run out of registers. */
+#define APART static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16") for
 
 /* One convolution; `Layer` in calls.py has the same fields. Tensors that a pass does not need are null.
    Its input is relu(norm(source) + shortcut), or `source` itself if there is no norm. */
 typedef struct {
-    long images, height, width, stride;
+    long images, height, width;
     const float *source, *norm, *shortcut;
     float *input;        /* Where to keep the input. Without it, the backward pass computes it again. */
     const float *weight; /* 3 x 3 x INPUTS x OUTPUTS forward, and 3 x 3 x OUTPUTS x INPUTS backward. */
@@ -42,6 +47,8 @@ typedef struct {
     float *weight_gradient, *norm_gradient;
 } Layer;
 
+INLINE long least(long a, long b) { return a < b ? a : b; }
+
 /* A norm has three rows: each channel's mean, scale and shift. */
 INLINE vec normalised(vec value, const float *norm, long channels, long c) {
     return (value - AT(norm + c)) * AT(norm + channels + c) + AT(norm + 2 * channels + c);
@@ -51,11 +58,8 @@ INLINE vec normalised(vec value, const float *norm, long channels, long c) {
 INLINE vec where_positive(vec gate, vec value) { return (vec)((mask)value & ~(gate <= 0)); }
 
 /* Sums over one image are float32, and those over the batch float64. */
-INLINE void add_sums(double *sums, long channels, long c, vec first, vec second) {
-    for (int lane = 0; lane < LANES; lane++) {
-        sums[c + lane] += first[lane];
-        sums[channels + c + lane] += second[lane];
-    }
+INLINE void add_sums(double *sums, long channels, const float *first, const float *second) {
+    for (long c = 0; c < channels; c++) sums[c] += first[c], sums[channels + c] += second[c];
 }
 
 /* ---- The transforms. A name that ends in t is of a transposed matrix. ---- */
@@ -84,9 +88,14 @@ INLINE void times_at(const vec m[6], vec y[6]) {
     y[1] = gap + 2 * far_gap;
     y[2] = sum + 4 * far_sum;
     y[3] = gap + 8 * far_gap + m[5];
+    if (STRIDE == 2) y[1] = y[2];
 }
 
 INLINE void times_a(const vec y[6], vec m[6]) {
+    if (STRIDE == 2) {
+        m[0] = y[0], m[1] = m[2] = y[0] + y[1], m[3] = m[4] = y[0] + 4 * y[1];
+        return;
+    }
     vec even = y[0] + y[2], odd = y[1] + y[3], far_even = y[0] + 4 * y[2], far_odd = y[1] + 4 * y[3];
     m[0] = y[0];
     m[1] = even + odd, m[2] = even - odd;
@@ -113,30 +122,33 @@ INLINE void times_gt(const vec u[6], vec g[6]) {
 
 typedef void Transform(const vec *, vec *);
 
-/* `size` x `size` vectors, whose rows lie `row` apart. */
-typedef struct { float *first; int size; long row; } Square;
+/* `size` x `size` vectors, whose rows and columns lie that far apart. */
+typedef struct { float *first; int size; long row, column; } Square;
 
-INLINE void along_both_axes(Transform transform, Square from, Square to, long column, int adds) {
-    vec half[6][6], line[6], result[6];
+INLINE float *cell(Square square, int i, int j) { return square.first + i * square.row + j * square.column; }
+
+INLINE void along_both_axes(Transform transform, Square from, Square to, int adds) {
+    vec half[6][6] = {0}, line[6] = {0}, result[6];
     UNROLLED(int j = 0; j < from.size; j++) {
-        UNROLLED(int i = 0; i < from.size; i++) line[i] = AT(from.first + i * from.row + j * column);
+        UNROLLED(int i = 0; i < from.size; i++) line[i] = AT(cell(from, i, j));
         transform(line, result);
         UNROLLED(int i = 0; i < to.size; i++) half[i][j] = result[i];
     }
     UNROLLED(int i = 0; i < to.size; i++) {
         transform(half[i], result);
-        UNROLLED(int j = 0; j < to.size; j++) {
-            float *place = to.first + i * to.row + j * column;
-            if (adds) result[j] += AT(place);
-            AT(place) = result[j];
-        }
+        UNROLLED(int j = 0; j < to.size; j++)
+            AT(cell(to, i, j)) = adds ? AT(cell(to, i, j)) + result[j] : result[j];
     }
 }
 
-INLINE void transform_filters(Transform transform, const float *from, int size, float *to, int new_size) {
-    for (long at = 0; at < FILTER; at += LANES)
-        along_both_axes(transform, (Square){(float *)from + at, size, size * FILTER},
-                        (Square){to + at, new_size, new_size * FILTER}, FILTER, 0);
+/* From 3 x 3 weights to their panels, or back. */
+INLINE void transform_filters(float *weights, float *panels, int back) {
+    for (long at = 0; at < FILTER; at += LANES) {
+        Square small = {weights + at, 3, 3 * FILTER, FILTER};
+        Square large = {panels + at, SIDE, SIDE * FILTER_PANEL, FILTER_PANEL};
+        if (back) along_both_axes(times_gt, large, small, 0);
+        else along_both_axes(times_g, small, large, 0);
+    }
 }
 
 /* ---- Memory ---- */
@@ -161,72 +173,84 @@ INLINE void fetch_some(Coming *coming) {
     }
 }
 
-/* A canvas is one image, with room for its border and for whole tiles. The tiles are of `images` images. */
+/* A strip is one row of an image's tiles, and a canvas holds the pixels of one strip. An input's canvas has
+   six rows with their border, of which the last two are the next strip's first. The blocks hold `images` images. */
 typedef struct {
-    long down, across, images, tiles, row, pixels, out_height, out_width, in_size, out_size;
+    long down, across, images, panels, in_row, out_row, out_height, out_width, in_size, out_size;
     float *in_tiles, *out_tiles, *in_canvas, *gradient_canvas, *out_canvas, *filters, *filter_gradient;
     Coming coming;
 } Work;
 
-/* All of its memory is one block, which starts with `in_tiles`. */
+/* All of its memory is one allocation, which starts with `in_tiles`. */
 static int start(Work *work, const Layer *layer) {
     work->down = (layer->height + 3) / 4, work->across = (layer->width + 3) / 4;
     long each = work->down * work->across;
-    work->images = (TILES_AT_ONCE + each - 1) / each;
-    work->tiles = (work->images * each + 15) / 16 * 16;
-    work->row = 4 * work->across + 2, work->pixels = (4 * work->down + 2) * work->row;
-    work->out_height = (layer->height - 1) / layer->stride + 1;
-    work->out_width = (layer->width - 1) / layer->stride + 1;
+    work->images = (TILES + each - 1) / each;
+    work->panels = (work->images * each + TILES - 1) / TILES * POSITIONS;
+    work->in_row = (4 * work->across + 2) * INPUTS, work->out_row = OUT_SIDE * work->across * OUTPUTS;
+    work->out_height = (layer->height - 1) / STRIDE + 1, work->out_width = (layer->width - 1) / STRIDE + 1;
     work->in_size = layer->height * layer->width * INPUTS;
     work->out_size = work->out_height * work->out_width * OUTPUTS;
-    long zeroed = work->tiles * (IN_TILE + OUT_TILE) + work->pixels * (2 * INPUTS + OUTPUTS);
-    if (!(work->in_tiles = aligned_alloc(4 * LINE, 4 * (zeroed + 2 * POSITIONS * FILTER)))) return 0;
+    long zeroed = work->panels * (IN_PANEL + OUT_PANEL) + 2 * 6 * work->in_row + OUT_SIDE * work->out_row;
+    /* The spare panel is for the last product to fetch ahead into. */
+    if (!(work->in_tiles = aligned_alloc(4 * LINE, 4 * (zeroed + (2 * POSITIONS + 1) * FILTER_PANEL)))) return 0;
     memset(work->in_tiles, 0, 4 * zeroed);
-    work->out_tiles = work->in_tiles + work->tiles * IN_TILE;
-    work->in_canvas = work->out_tiles + work->tiles * OUT_TILE;
-    work->gradient_canvas = work->in_canvas + work->pixels * INPUTS;
-    work->out_canvas = work->gradient_canvas + work->pixels * INPUTS;
-    work->filters = work->out_canvas + work->pixels * OUTPUTS;
-    work->filter_gradient = work->filters + POSITIONS * FILTER;
-    transform_filters(times_g, layer->weight, 3, work->filters, 6);
+    work->out_tiles = work->in_tiles + work->panels * IN_PANEL;
+    work->in_canvas = work->out_tiles + work->panels * OUT_PANEL;
+    work->gradient_canvas = work->in_canvas + 6 * work->in_row;
+    work->out_canvas = work->gradient_canvas + 6 * work->in_row;
+    work->filters = work->out_canvas + OUT_SIDE * work->out_row;
+    work->filter_gradient = work->filters + POSITIONS * FILTER_PANEL;
+    transform_filters((float *)layer->weight, work->filters, 0);
     return 1;
 }
 
-/* From the canvas, in squares of `size`, to the tiles of the image in `slot`; or back. */
-INLINE void transform_image(Work *work, Transform transform, float *canvas, int size, float *tiles,
-                            long channels, long slot, int back) {
-    long step = POSITIONS * channels + LINE, row = work->row * channels;
-    tiles += slot * work->down * work->across * step;
-    for (long y = 0; y < work->down; y++)
-        for (long x = 0; x < work->across; x++, tiles += step)
-            for (long c = 0; c < channels; c += LANES) {
-                Square pixels = {canvas + 4 * (y * row + x * channels) + c, size, row};
-                Square tile = {tiles + c, 6, 6 * channels};
-                /* Input tiles overlap, so their gradients add up. */
-                if (back) along_both_axes(transform, tile, pixels, channels, size == 6);
-                else along_both_axes(transform, pixels, tile, channels, 0);
-                fetch_some(&work->coming);
-            }
+/* From a canvas to the tiles of the blocks' `strip`th strip, or back. */
+INLINE void transform_strip(Work *work, Transform transform, float *canvas, int is_input, long strip, int back) {
+    const long channels = is_input ? INPUTS : OUTPUTS, panel = is_input ? IN_PANEL : OUT_PANEL;
+    float *tiles = is_input ? work->in_tiles : work->out_tiles;
+    Square pixels = {canvas, is_input ? SIDE : OUT_SIDE, is_input ? work->in_row : work->out_row, channels};
+    for (size_t x = 0, number = strip * work->across; x < (size_t)work->across; x++, number++)
+        for (long c = 0; c < channels; c += LANES) {
+            long at = number / TILES * POSITIONS * panel + number % TILES * channels + c;
+            Square tile = {tiles + at, SIDE, SIDE * panel, panel};
+            pixels.first = canvas + (is_input ? 4 : OUT_SIDE) * x * channels + c;
+            /* Input tiles overlap, so their gradients add up. */
+            if (back) along_both_axes(transform, tile, pixels, is_input);
+            else along_both_axes(transform, pixels, tile, 0);
+            fetch_some(&work->coming);
+        }
 }
 
 /* ---- Matrix products ---- */
 
-typedef struct { float *first; long row, column; } Matrix;
+/* `next` is a panel of the same size that is needed soon, if any. */
+typedef struct { float *first; long row, column; const float *next; } Matrix;
 
-/* c = a b, or c += a b. The columns of b and c are adjacent. */
+INLINE void fetch_next(Matrix matrix, long fetched, long wanted, long line) {
+    if (matrix.next && line * LINE < wanted) __builtin_prefetch(matrix.next + fetched * wanted + line * LINE);
+}
+
+/* c = a b, or c += a b. The columns of b and c are adjacent. Each round fetches a share of the next panels. */
 INLINE void product(Matrix a, Matrix b, Matrix c, long rows, long depth, long columns, int adds, Coming *coming) {
-    const int wide = columns / LANES < WIDEST ? columns / LANES : WIDEST, tall = ACCUMULATORS / wide;
-    for (long row = 0; row < rows; row += tall)
+    enum { ROUND = 8 };
+    const int wide = least(columns / LANES, WIDEST), tall = ACCUMULATORS / wide;
+    const long rounds = rows * depth * columns / (ACCUMULATORS * LANES * ROUND);
+    for (long row = 0, round = 0; row < rows; row += tall)
         for (long column = 0; column < columns; column += wide * LANES) {
             vec sums[ACCUMULATORS];
             UNROLLED(int i = 0; i < ACCUMULATORS; i++) sums[i] = (vec){0};
-            for (long eight = 0; eight < depth; eight += 8) {
+            const float *left = a.first + row * a.row, *right = b.first + column;
+            _Pragma("GCC unroll 1") for (long done = 0; done < depth; done += ROUND, round++) {
                 fetch_some(coming);
-                _Pragma("GCC unroll 1") for (long k = eight; k < eight + 8; k++)
+                UNROLLED(int k = 0; k < ROUND; k++, left += a.column, right += b.row) {
+                    fetch_next(a, round, rows * depth / rounds, k);
+                    fetch_next(b, round, depth * columns / rounds, k);
+                    fetch_next(c, round, rows * columns / rounds, k);
                     UNROLLED(int i = 0; i < tall; i++)
                         UNROLLED(int j = 0; j < wide; j++)
-                            sums[i * wide + j] += a.first[(row + i) * a.row + k * a.column] *
-                                                  AT(b.first + k * b.row + column + j * LANES);
+                            sums[i * wide + j] += left[i * a.row] * AT(right + j * LANES);
+                }
             }
             UNROLLED(int i = 0; i < tall; i++)
                 UNROLLED(int j = 0; j < wide; j++) {
@@ -237,96 +261,118 @@ INLINE void product(Matrix a, Matrix b, Matrix c, long rows, long depth, long co
         }
 }
 
-static void multiply_forward(Work *work) {
-    for (long p = 0; p < POSITIONS; p++) {
-        Matrix in = {work->in_tiles + p * INPUTS, IN_TILE, 1}, out = {work->out_tiles + p * OUTPUTS, OUT_TILE};
-        Matrix filters = {work->filters + p * FILTER, OUTPUTS};
-        product(in, filters, out, work->tiles, INPUTS, OUTPUTS, 0, &work->coming);
+INLINE Matrix panel_of(float *panels, long size, long number, long columns) {
+    return (Matrix){panels + number * size, columns, 1, panels + (number + 1) * size};
+}
+
+APART void multiply_forward(Work *work) {
+    for (long p = 0; p < work->panels; p++) {
+        Matrix in = panel_of(work->in_tiles, IN_PANEL, p, INPUTS);
+        Matrix out = panel_of(work->out_tiles, OUT_PANEL, p, OUTPUTS);
+        Matrix filters = panel_of(work->filters, FILTER_PANEL, p % POSITIONS, OUTPUTS);
+        product(in, filters, out, TILES, INPUTS, OUTPUTS, 0, &work->coming);
     }
 }
 
 /* The input tiles give way to their gradient, if that is wanted. */
-static void multiply_backward(Work *work, int to_input) {
-    for (long p = 0; p < POSITIONS; p++) {
-        Matrix in = {work->in_tiles + p * INPUTS, IN_TILE}, out = {work->out_tiles + p * OUTPUTS, OUT_TILE, 1};
-        Matrix transposed = {in.first, 1, IN_TILE}, filters = {work->filters + p * FILTER, INPUTS};
-        Matrix filter_gradient = {work->filter_gradient + p * FILTER, OUTPUTS};
-        product(transposed, out, filter_gradient, INPUTS, work->tiles, OUTPUTS, 1, &work->coming);
-        if (to_input) product(out, filters, in, work->tiles, OUTPUTS, INPUTS, 0, &work->coming);
+APART void multiply_backward(Work *work, int to_input) {
+    for (long p = 0; p < work->panels; p++) {
+        Matrix in = panel_of(work->in_tiles, IN_PANEL, p, INPUTS);
+        Matrix out = panel_of(work->out_tiles, OUT_PANEL, p, OUTPUTS);
+        Matrix filters = panel_of(work->filters, FILTER_PANEL, p % POSITIONS, INPUTS);
+        Matrix filter_gradient = panel_of(work->filter_gradient, FILTER_PANEL, p % POSITIONS, OUTPUTS);
+        Matrix transposed = {in.first, 1, INPUTS}, out_alone = {out.first, OUTPUTS, 1};
+        product(transposed, out_alone, filter_gradient, INPUTS, TILES, OUTPUTS, 1, &work->coming);
+        if (to_input) product(out, filters, in, TILES, OUTPUTS, INPUTS, 0, &work->coming);
     }
 }
 
-/* ---- One image: the `n`th of the batch, in a `slot` of the tiles ---- */
+/* ---- One image: the `n`th of the batch, in a `slot` of the blocks ---- */
+
+/* An input's canvas moves down by one strip. Above the first, it is empty. */
+INLINE void advance(Work *work, float *canvas, long strip) {
+    if (strip) memcpy(canvas, canvas + 4 * work->in_row, 4 * 2 * work->in_row);
+    else memset(canvas, 0, 4 * 2 * work->in_row);
+}
 
 static void read_input(Work *work, Layer layer, long n, long slot) {
     long length = layer.width * INPUTS;
-    for (long y = 0, first = n * work->in_size; y < layer.height; y++, first += length) {
-        float *row = work->in_canvas + ((y + 1) * work->row + 1) * INPUTS;
-        for (long at = 0; at < length; at += LANES) {
-            vec value = AT(layer.source + first + at);
-            if (layer.norm) {
-                value = normalised(value, layer.norm, INPUTS, at & (INPUTS - 1));
-                if (layer.shortcut) value += AT(layer.shortcut + first + at);
-                value = where_positive(value, value);
-                if (layer.input) AT(layer.input + first + at) = value;
+    for (long strip = 0, y = 0, first = n * work->in_size; strip < work->down; strip++) {
+        advance(work, work->in_canvas, strip);
+        for (; y < 4 * strip + 5; y++, first += length) {
+            float *row = work->in_canvas + (y + 1 - 4 * strip) * work->in_row + INPUTS;
+            if (y >= layer.height) memset(row, 0, 4 * length);
+            else for (long at = 0; at < length; at += LANES) {
+                vec value = AT(layer.source + first + at);
+                if (layer.norm) {
+                    value = normalised(value, layer.norm, INPUTS, at & (INPUTS - 1));
+                    if (layer.shortcut) value += AT(layer.shortcut + first + at);
+                    value = where_positive(value, value);
+                    if (layer.input) AT(layer.input + first + at) = value;
+                }
+                AT(row + at) = value;
             }
-            AT(row + at) = value;
         }
+        transform_strip(work, times_bt, work->in_canvas, 1, slot * work->down + strip, 0);
     }
-    transform_image(work, times_bt, work->in_canvas, 6, work->in_tiles, INPUTS, slot, 0);
-}
-
-/* A stride of 2 keeps every other output. */
-INLINE float *output_pixel(Work *work, long stride, long y, long x) {
-    return work->out_canvas + stride * (y * work->row + x) * OUTPUTS;
 }
 
 static void write_output(Work *work, Layer layer, long n, long slot) {
-    transform_image(work, times_at, work->out_canvas, 4, work->out_tiles, OUTPUTS, slot, 1);
-    for (long c = 0; c < OUTPUTS; c += LANES) {
-        vec sum = {0}, squares = {0}, origin = AT((n ? layer.output : work->out_canvas) + c);
-        for (long y = 0, at = n * work->out_size + c; y < work->out_height; y++)
-            for (long x = 0; x < work->out_width; x++, at += OUTPUTS) {
-                vec value = AT(output_pixel(work, layer.stride, y, x) + c);
-                AT(layer.output + at) = value;
-                sum += value - origin, squares += (value - origin) * (value - origin);
-            }
-        add_sums(layer.sums, OUTPUTS, c, sum, squares);
+    vec sum[OUTPUTS / LANES] = {0}, squares[OUTPUTS / LANES] = {0};
+    for (long strip = 0, at = n * work->out_size; strip < work->down; strip++) {
+        transform_strip(work, times_at, work->out_canvas, 0, slot * work->down + strip, 1);
+        for (long y = 0; y < least(OUT_SIDE, work->out_height - OUT_SIDE * strip); y++)
+            for (long x = 0; x < work->out_width; x++)
+                UNROLLED(int c = 0; c < OUTPUTS; c += LANES, at += LANES) {
+                    vec value = AT(work->out_canvas + y * work->out_row + x * OUTPUTS + c);
+                    AT(layer.output + at) = value;
+                    value -= AT(layer.output + c);
+                    sum[c / LANES] += value, squares[c / LANES] += value * value;
+                }
     }
+    add_sums(layer.sums, OUTPUTS, (float *)sum, (float *)squares);
 }
 
 static void read_gradient(Work *work, Layer layer, long n, long slot) {
-    for (long y = 0, at = n * work->out_size; y < work->out_height; y++)
-        for (long x = 0; x < work->out_width; x++)
-            for (long c = 0; c < OUTPUTS; c += LANES, at += LANES)
-                AT(output_pixel(work, layer.stride, y, x) + c) =
-                    AT(layer.gradient + at) * AT(layer.slopes + c) +
-                    normalised(AT(layer.output + at), layer.slopes + OUTPUTS, OUTPUTS, c);
-    transform_image(work, times_a, work->out_canvas, 4, work->out_tiles, OUTPUTS, slot, 0);
-}
-
-static void write_gradient(Work *work, Layer layer, long n, long slot) {
-    memset(work->gradient_canvas, 0, 4 * work->pixels * INPUTS);
-    transform_image(work, times_b, work->gradient_canvas, 6, work->in_tiles, INPUTS, slot, 1);
-    for (long c = 0; c < INPUTS; c += LANES) {
-        vec sum = {0}, moment = {0}, mean = AT(layer.norm + c);
-        for (long y = 0, at = n * work->in_size + c; y < layer.height; y++)
-            for (long x = 0; x < layer.width; x++, at += INPUTS) {
-                vec value = AT(work->gradient_canvas + ((y + 1) * work->row + x + 1) * INPUTS + c);
-                vec source = AT(layer.source + at);
-                if (layer.bypass) value += AT(layer.bypass + at);
-                if (layer.input) value = where_positive(AT(layer.input + at), value);
-                else value = where_positive(normalised(source, layer.norm, INPUTS, c), value);
-                AT(layer.norm_gradient + at) = value;
-                sum += value, moment += value * (source - mean);
+    long length = work->out_width * OUTPUTS;
+    for (long strip = 0, y = 0, first = n * work->out_size; strip < work->down; strip++) {
+        for (; y < OUT_SIDE * (strip + 1); y++, first += length) {
+            float *row = work->out_canvas + y % OUT_SIDE * work->out_row;
+            if (y >= work->out_height) memset(row, 0, 4 * length);
+            else for (long at = 0; at < length; at += LANES) {
+                long c = at & (OUTPUTS - 1);
+                AT(row + at) = AT(layer.gradient + first + at) * AT(layer.slopes + c) +
+                               normalised(AT(layer.output + first + at), layer.slopes + OUTPUTS, OUTPUTS, c);
             }
-        add_sums(layer.sums, INPUTS, c, sum, moment);
+        }
+        transform_strip(work, times_a, work->out_canvas, 0, slot * work->down + strip, 0);
     }
 }
 
-/* ---- What Python calls. Each returns 0 if memory ran out. ---- */
+static void write_gradient(Work *work, Layer layer, long n, long slot) {
+    vec sum[INPUTS / LANES] = {0}, moment[INPUTS / LANES] = {0};
+    float *canvas = work->gradient_canvas;
+    for (long strip = 0, y = 0, at = n * work->in_size; strip < work->down; strip++) {
+        advance(work, canvas, strip);
+        memset(canvas + 2 * work->in_row, 0, 4 * 4 * work->in_row);
+        transform_strip(work, times_b, canvas, 1, slot * work->down + strip, 1);
+        /* The next strip still adds to the last two rows. */
+        for (; y < (strip + 1 < work->down ? 4 * strip + 3 : layer.height); y++)
+            for (long x = 0; x < layer.width; x++)
+                UNROLLED(int c = 0; c < INPUTS; c += LANES, at += LANES) {
+                    vec value = AT(canvas + (y + 1 - 4 * strip) * work->in_row + (x + 1) * INPUTS + c);
+                    vec source = AT(layer.source + at);
+                    if (layer.bypass) value += AT(layer.bypass + at);
+                    if (layer.input) value = where_positive(AT(layer.input + at), value);
+                    else value = where_positive(normalised(source, layer.norm, INPUTS, c), value);
+                    AT(layer.norm_gradient + at) = value;
+                    sum[c / LANES] += value, moment[c / LANES] += value * (source - AT(layer.norm + c));
+                }
+    }
+    add_sums(layer.sums, INPUTS, (float *)sum, (float *)moment);
+}
 
-INLINE long least(long a, long b) { return a < b ? a : b; }
+/* ---- What Python calls. Each returns 0 if memory ran out. ---- */
 
 /* `sums` gains each channel's sum of output - output[0], and of its square. Taken about a value of the data,
    they do not cancel in the variance. */
@@ -356,7 +402,7 @@ int backward(const Layer *given) {
     if (layer.input) reading.source = layer.input, reading.norm = NULL;
     Work work;
     if (!start(&work, given)) return 0;
-    memset(work.filter_gradient, 0, 4 * POSITIONS * FILTER);
+    memset(work.filter_gradient, 0, 4 * POSITIONS * FILTER_PANEL);
     for (long first = 0; first < layer.images; first += work.images) {
         long last = least(first + work.images, layer.images), then = least(last + work.images, layer.images);
         work.coming.count = 0;
@@ -366,17 +412,16 @@ int backward(const Layer *given) {
         expect(&work.coming, layer.input ? layer.source : NULL, work.in_size, first, last);
         expect(&work.coming, layer.bypass, work.in_size, first, last);
         expect(&work.coming, layer.norm_gradient, work.in_size, first, last);
+        /* Where the last images do not fill the blocks, those before them must not count again. */
+        if (last - first < work.images) memset(work.out_tiles, 0, 4 * work.panels * OUT_PANEL);
         for (long n = first; n < last; n++) {
             read_input(&work, reading, n, n - first);
             read_gradient(&work, layer, n, n - first);
         }
-        /* Where the last images do not fill the tiles, those before them must not count again. */
-        long used = (last - first) * work.down * work.across;
-        memset(work.out_tiles + used * OUT_TILE, 0, 4 * (work.tiles - used) * OUT_TILE);
         multiply_backward(&work, layer.norm != NULL);
         for (long n = first; layer.norm && n < last; n++) write_gradient(&work, layer, n, n - first);
     }
-    transform_filters(times_gt, work.filter_gradient, 6, layer.weight_gradient, 3);
+    transform_filters(layer.weight_gradient, work.filter_gradient, 1);
     free(work.in_tiles);
     return 1;
 }
