@@ -47,6 +47,12 @@ def test_time_left_follows_the_pace_since_the_resume(stage):
     assert stage.noted == ["step 600 of 1,000", "step 650: loss 0.4124", describe(stage.sent[-1])]
 
 
+def test_a_slow_first_step_does_not_set_the_pace(stage):
+    for stage.now, step in ((0, 600), (60, 601), (65, 611)):
+        stage.control.report(step, 1001, now=True)
+    assert [progress.seconds_left for progress in stage.sent] == [None, None, 195]
+
+
 def test_filling_a_cache_shows_when_piped(stage, planned, monkeypatch):
     for stage.now, done in ((0, 512), (40, 1024)):
         stage.control.preparing("computing frozen features", done, 2048)

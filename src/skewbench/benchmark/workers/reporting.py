@@ -27,7 +27,7 @@ class ReportingControl(StageControl):
         super().__init__(lambda step, steps: self._advance(None, step, steps))
         self._planned, self._curves, self._send, self._note = planned, curves, send, note
         self._phase: str | None = STARTING
-        self._first_step = 0
+        self._first_step = self._timed_from = 0
         self._began = self._sent = self._noted = time.monotonic()
 
     def start(self) -> None:
@@ -47,9 +47,11 @@ class ReportingControl(StageControl):
     def _advance(self, phase: str | None, step: int, steps: int) -> None:
         now = self._sent = time.monotonic()
         if is_new := phase != self._phase:
-            self._phase, self._first_step, self._began = phase, step, now
-        # The pace is this attempt's own: the steps before a resume took none of its time.
-        taken, loss = step - self._first_step, self.latest.get("loss", math.nan)
+            self._phase, self._first_step = phase, step
+        # The pace is this attempt's own, after its first step, which may wait for a pass over all images.
+        if step <= self._first_step + 1:
+            self._timed_from, self._began = step, now
+        taken, loss = step - self._timed_from, self.latest.get("loss", math.nan)
         progress = Progress(
             key=self._planned.key,
             stage=self._planned.stage,
