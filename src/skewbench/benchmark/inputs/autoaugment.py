@@ -19,7 +19,6 @@ from skewbench.benchmark.inputs.crops import cutout, sample
 
 GEOMETRIC = ("ShearY", "TranslateX", "TranslateY", "Rotate")
 BLENDS = ("Brightness", "Color", "Contrast", "Sharpness")
-OPERATIONS = ("Identity", *GEOMETRIC, *BLENDS, "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert")
 OPERATION_DRAWS = 8
 """The operation's number, its magnitude, and the 2 × 3 map from output to input positions."""
 AUTOAUGMENT_DRAWS = 2 + 2 * OPERATION_DRAWS
@@ -155,3 +154,4 @@ RECOLOURINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Equalize": lambda images, _: _equalize(images),
     "Invert": lambda images, _: 255 - images,
 }
+OPERATIONS = ("Identity", *GEOMETRIC, *RECOLOURINGS)
