@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 
 from skewbench.benchmark.networks.kernels.build import CHANNELS, Kernels
 from skewbench.benchmark.networks.kernels.calls import Pass, Rows, convolve, convolve_backward
+from skewbench.benchmark.networks.statistics import Norm
 
 # As in torch, a run that diverges gets its NaNs without a warning.
 quietly = np.errstate(all="ignore")
@@ -22,7 +23,7 @@ quietly = np.errstate(all="ignore")
 @dataclass(frozen=True)
 class Chain:
     kernels: Kernels
-    layers: Sequence[tuple[nn.Conv2d, nn.BatchNorm2d]]
+    layers: Sequence[tuple[nn.Conv2d, Norm]]
     again: Callable[[Tensor, Sequence[Tensor]], Tensor]
     """The same maps from images and parameters, in torch's operations, which have second derivatives."""
 
@@ -115,7 +116,7 @@ def _tensor(rows: Rows | Sequence[Rows]) -> Tensor:
     return torch.from_numpy(np.array(rows, np.float32))
 
 
-def _statistics(norm: nn.BatchNorm2d, mean: Rows, variance: Rows, count: int) -> tuple[Rows, Rows]:
+def _statistics(norm: Norm, mean: Rows, variance: Rows, count: int) -> tuple[Rows, Rows]:
     """Those that the layer normalises with. In training, it updates its running ones as torch does."""
     running_mean, running_variance = _array(norm.running_mean), _array(norm.running_var)
     if not norm.training:
