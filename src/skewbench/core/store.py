@@ -177,6 +177,12 @@ def _read_own(path: Path, model: type[KeyedT]) -> KeyedT | None:
     return value
 
 
+def saved_steps(checkpoint_folder: Path) -> dict[int, Path]:
+    """A stage's checkpoints by their step, the newest first."""
+    named = {path.stem.removeprefix("step-"): path for path in checkpoint_folder.glob("step-*.pt")}
+    return dict(sorted(((int(step), path) for step, path in named.items() if step.isdecimal()), reverse=True))
+
+
 def read_stored(path: Path, model: type[StoredT]) -> StoredT | None:
     """None for a file that is missing or damaged, so that its work is done again."""
     try:

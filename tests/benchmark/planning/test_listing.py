@@ -1,7 +1,8 @@
-"""The dry run's estimate, where frozen features have to be computed first."""
+"""The dry run's estimate of the work that is left."""
 
 import shutil
 
+from skewbench.benchmark.engine.checkpoints import Checkpoints
 from skewbench.benchmark.networks.backbones import create_backbone
 from skewbench.benchmark.networks.pretrained import weights_path
 from skewbench.benchmark.networks.tensor_files import save_tensors
@@ -41,3 +42,20 @@ def test_frozen_features_count_once_and_only_until_they_are_cached(tmp_path, mon
         "Of that, the frozen features take 0:02:00.",
     ]
     assert "leaves out frozen features" in estimate()[-1]
+
+
+def test_a_stage_counts_from_its_newest_checkpoint(tmp_path):
+    grid = write_grid(tmp_path, rest="[set]\nmain.steps = 12\nbatch_size = 4")
+    train(first := plan_of(grid), store := Store(tmp_path / "store"))
+    store.save(store.record(*first.stages).model_copy(update={"cost": Cost(seconds=48, images=48)}))
+    plan = plan_of(grid, seeds=[1, 2])
+    stopped, _ = plan.stages
+    checkpoints = Checkpoints(store.checkpoint_folder(stopped))
+    for step in (9, 10):
+        checkpoints.save(step, {"step": step})
+    (checkpoints.folder / "step-11 (copy).pt").touch()
+    assert checkpoints.latest()["step"] == 10
+    assert describe_plan(plan, list(plan.stages.values()), store)[4:] == [
+        "Work left: 14 steps on 56 images.",
+        "Estimated cost: 0:00:56 on one core or GPU.",
+    ]

@@ -8,6 +8,7 @@ from typing import Any
 
 from skewbench.benchmark.networks.tensor_files import DamagedError, load_tensors, save_tensors
 from skewbench.core import environment
+from skewbench.core.store import saved_steps
 
 FORMAT = 1
 log = logging.getLogger(__name__)
@@ -56,4 +57,4 @@ class Checkpoints:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.pt"), key=lambda path: -int(path.stem.removeprefix("step-")))
+        return list(saved_steps(self.folder).values())

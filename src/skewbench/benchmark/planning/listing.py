@@ -10,7 +10,7 @@ from skewbench.benchmark.planning.pending import unevaluated_stages
 from skewbench.benchmark.planning.plan import Plan
 from skewbench.benchmark.planning.planned import PlannedStage
 from skewbench.core.running import duration
-from skewbench.core.store import Store
+from skewbench.core.store import Store, saved_steps
 
 SAMPLED_RECORDS = 1000
 FEATURES = "features"
@@ -89,9 +89,18 @@ def _features_left(pending: Iterable[PlannedStage]) -> list[tuple[int, Kind]]:
     ]
 
 
+def _after_checkpoint(planned: PlannedStage, store: Store) -> PlannedStage:
+    """It counts only the steps and images that are left."""
+    if not (done := max(saved_steps(store.checkpoint_folder(planned.key)), default=0)):
+        return planned
+    left = planned.steps - done
+    return planned.model_copy(update={"steps": left, "images": planned.images * left // planned.steps})
+
+
 def _estimate(pending: Sequence[PlannedStage], store: Store) -> list[str]:
     if not pending:
         return []
+    pending = [_after_checkpoint(planned, store) for planned in pending]
     pace, features = _seconds_per_image(store), _features_left(pending)
     stages = [(each.images, _kind(each.recipe.model_dump(), each.stage)) for each in pending if each.images]
     training, preparing = (
