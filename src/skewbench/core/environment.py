@@ -84,11 +84,6 @@ def torch_kernels() -> bool:
     return text("SKEWBENCH_TORCH_KERNELS") == "1"
 
 
-def experimental() -> bool:
-    """Fast paths that have not run on a GPU are not the default there."""
-    return text("SKEWBENCH_EXPERIMENTAL") == "1"
-
-
 def allocated_cores() -> int | None:
     return _count("SLURM_CPUS_PER_TASK") or None
 

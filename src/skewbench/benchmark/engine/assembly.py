@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from skewbench.benchmark.engine.seeds import Seeds
+from skewbench.benchmark.networks.frozen_norms import unfold_frozen_norms
 from skewbench.benchmark.networks.network import Network
 from skewbench.benchmark.networks.tensor_files import Weights
 from skewbench.methods.base import Context, Objective, Stage, Train
@@ -24,6 +25,7 @@ def enter_stage(network: Network, stage: Stage, seeds: Seeds) -> Network:
     network.choose_trained(features=stage.trains != "classifier", classifier=stage.trains != "features")
     if stage.adapt is None:
         return network
+    unfold_frozen_norms(network)
     seeds.seed_torch("adapt")
     if not isinstance(adapted := stage.adapt(network), Network):
         raise TypeError("`adapt` must change the network that it is given, and return it")
@@ -51,6 +53,8 @@ def build_objective(
     objective.to(network.device)
     if overrides(objective, "attach_network") or overrides(objective, "reported_network"):
         network = deepcopy(network)
+        if not is_built_in(objective):
+            unfold_frozen_norms(network)
         seeds.seed_torch("attach", device=network.device)
         with torch.no_grad():
             objective.attach_network(network)
@@ -59,3 +63,7 @@ def build_objective(
 
 def overrides(objective: Objective, member: str) -> bool:
     return getattr(type(objective), member) is not getattr(Objective, member)
+
+
+def is_built_in(objective: Objective) -> bool:
+    return type(objective).__module__.startswith("skewbench.methods.")

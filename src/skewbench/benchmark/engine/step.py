@@ -14,6 +14,7 @@ from torch import Tensor
 from skewbench.benchmark.engine.assembly import overrides
 from skewbench.benchmark.engine.epochs import StepInputs
 from skewbench.benchmark.engine.optimizer import Optimizer
+from skewbench.benchmark.engine.overlap import OverlappedGradients, may_overlap
 from skewbench.benchmark.engine.sharpness import sharpness_aware
 from skewbench.benchmark.inputs.augment import Augmentation
 from skewbench.benchmark.networks.network import Network
@@ -115,10 +116,15 @@ class GraphedStep(Step):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.stream = _stream(torch.cuda.current_device())
+        self.stream, self.second_stream = _streams(torch.cuda.current_device())
         self.steps_run = 0
         self.waits_for_host = False
         self.replay: tuple[torch.cuda.CUDAGraph, StepInputs] | None = None
+
+    def loss(self, batch: StepInputs) -> Tensor:
+        overlaps = torch.cuda.is_current_stream_capturing() and may_overlap(self.network, self.objective)
+        with OverlappedGradients(self.second_stream) if overlaps else nullcontext():
+            return super().loss(batch)
 
     def _run(self, batch: StepInputs) -> None:
         self.steps_run += 1
@@ -164,9 +170,9 @@ class GraphedStep(Step):
 
 
 @cache
-def _stream(device: int) -> torch.cuda.Stream:
+def _streams(device: int) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
     """Shared by a worker's stages, since cuBLAS keeps a workspace for every stream that it has seen."""
-    return torch.cuda.Stream(device)
+    return torch.cuda.Stream(device), torch.cuda.Stream(device)
 
 
 def make_step(

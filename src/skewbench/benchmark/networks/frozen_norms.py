@@ -1,14 +1,12 @@
 """A convolution and a BatchNorm with fixed statistics, as one convolution. All their parameters train.
 
-Scaling the kernel spares scaling the activations, which takes half of a ResNet-50's step on a GPU.
+Scaling the kernel spares scaling the activations, which takes a third of a ResNet-50's step on a GPU.
 """
 
 from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
-
-from skewbench.core import environment
 
 
 def fold_frozen_norms(resnet: nn.Module) -> None:
@@ -21,16 +19,19 @@ def fold_frozen_norms(resnet: nn.Module) -> None:
                 vars(first)["norm"] = second
 
 
-def _folds(x: Tensor) -> bool:
-    return not x.is_cuda or environment.experimental()
+def unfold_frozen_norms(network: nn.Module) -> None:
+    """Before a method replaces or watches single layers, since neither of a pair does its job alone."""
+    for layer in network.modules():
+        if isinstance(layer, _FoldingConvolution):
+            norm = vars(layer).pop("norm")
+            for each, plain in ((layer, nn.Conv2d), (norm, nn.BatchNorm2d)):
+                each.__class__ = plain
 
 
 class _FoldingConvolution(nn.Conv2d):
     norm: nn.BatchNorm2d
 
     def forward(self, input: Tensor) -> Tensor:
-        if not _folds(input):
-            return super().forward(input)
         norm = self.norm
         assert norm.running_mean is not None and norm.running_var is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
@@ -41,4 +42,4 @@ class _FoldingConvolution(nn.Conv2d):
 
 class _FoldedNorm(nn.BatchNorm2d):
     def forward(self, input: Tensor) -> Tensor:
-        return input if _folds(input) else super().forward(input)
+        return input

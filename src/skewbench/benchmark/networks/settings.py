@@ -84,6 +84,11 @@ class NetworkSettings(Settings):
         return self.backbone.startswith("cifar-")
 
     @property
+    def is_known_resnet(self) -> bool:
+        """A CIFAR or torchvision ResNet, whose layers skewbench knows."""
+        return self.backbone.startswith(("cifar-", "torchvision:"))
+
+    @property
     def weights_name(self) -> str:
         """What the cache and the store call its pretrained weights."""
         size = self.architecture and self.architecture.image_size

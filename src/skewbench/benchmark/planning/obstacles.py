@@ -30,13 +30,12 @@ def obstacle(setup: Setup, source_domains: int) -> str | None:
     # A user's network is whatever its blocks allow, which the launch's trial step finds out.
     is_resnet = built.names_blocks if built.code else "resne" in family
     is_transformer = built.names_blocks if built.code else re.search(TRANSFORMERS, family)
-    is_ours = network.backbone.startswith(("cifar-", "torchvision:"))
     met: dict[Need, bool] = {
         "domains": source_domains > 1,
         "images": not network.frozen,
         "resnet": is_resnet,
         "blocks": built.names_blocks or not built.code,
-        "untrained-resnet": is_ours and not (network.pretrained or network.neck),
+        "untrained-resnet": network.is_known_resnet and not (network.pretrained or network.neck),
         "transformer": network.pretrained and bool(is_transformer),
     }
     needs = list(setup.method.task_needs)
