@@ -57,6 +57,7 @@ def run(
         require_writable(store.root, "the store")
         require_flock(store.root, "the store")
         require_flock(folders.cache, "the cache ($SKEWBENCH_CACHE)")
+    on_gpu = profile.gpus > 0 and device != "cpu" if profile else device == "cuda"
     request = Request(
         grid,
         folders,
@@ -64,7 +65,7 @@ def run(
         methods=methods,
         seeds=seeds,
         overrides=overrides,
-        bfloat16=profile.gpus > 0 and device != "cpu" if profile else local.has_bfloat16_gpu(device),
+        bfloat16=on_gpu if profile else local.has_bfloat16_gpu(device),
         download=not dry_run,
         command=_command(grid, methods, seeds, overrides),
     )
@@ -76,7 +77,7 @@ def run(
         local.check_precision(pending, device)
     if dry_run:
         check_backbones(pending)
-        print("\n".join(describe_plan(plan, pending, store)), flush=True)
+        print("\n".join(describe_plan(plan, pending, store, on_gpu=on_gpu)), flush=True)
         if profile:
             launch.preview(plan, pending, store, profile, console)
         return 0

@@ -18,7 +18,9 @@ Kind = tuple[object, ...]
 """Work of one kind takes about the same time for an image."""
 
 
-def describe_plan(plan: Plan, pending: Sequence[PlannedStage], store: Store) -> list[str]:
+def describe_plan(
+    plan: Plan, pending: Sequence[PlannedStage], store: Store, *, on_gpu: bool = False
+) -> list[str]:
     runs, left = plan.manifest.runs, {planned.key for planned in pending}
     users = Counter(key for run in runs for key in run.stages)
 
@@ -30,7 +32,7 @@ def describe_plan(plan: Plan, pending: Sequence[PlannedStage], store: Store) -> 
     for run in runs:
         state = "to do" if run.key in left else "done"
         lines.append(f"{state:5}  {run.label:{width}}  {' > '.join(map(describe, run.stages))}")
-    lines += ["", summarise(plan, pending), *_estimate(pending, store)]
+    lines += ["", summarise(plan, pending), *_estimate(pending, store, on_gpu)]
     unevaluated = unevaluated_stages(plan.stages, (run.key for run in runs if run.key not in left), store)
     return [*lines, describe_unevaluated(unevaluated)] if unevaluated else lines
 
@@ -59,12 +61,12 @@ def _kind(recipe: Mapping[str, Any], stage: str) -> Kind:
     return network["backbone"], network["frozen"], recipe["image_size"], precision, stage
 
 
-def _seconds_per_image(store: Store) -> dict[Kind, float]:
+def _seconds_per_image(store: Store, on_gpu: bool) -> dict[Kind, float]:
     seconds: dict[Kind, float] = defaultdict(float)
     images: Counter[Kind] = Counter()
     for record in filter(None, map(store.record, islice(sorted(store.names("records")), SAMPLED_RECORDS))):
-        if isinstance(recipe := record.settings.get("recipe"), dict):
-            cost = record.cost
+        cost, recipe = record.cost, record.settings.get("recipe")
+        if isinstance(recipe, dict) and bool(cost.gpu_seconds) == on_gpu:
             for work, taken, seen in (
                 (record.stage, cost.gpu_seconds or cost.seconds, cost.images),
                 (FEATURES, cost.preparation_seconds, cost.prepared_images),
@@ -97,11 +99,11 @@ def _after_checkpoint(planned: PlannedStage, store: Store) -> PlannedStage:
     return planned.model_copy(update={"steps": left, "images": planned.images * left // planned.steps})
 
 
-def _estimate(pending: Sequence[PlannedStage], store: Store) -> list[str]:
+def _estimate(pending: Sequence[PlannedStage], store: Store, on_gpu: bool) -> list[str]:
     if not pending:
         return []
     pending = [_after_checkpoint(planned, store) for planned in pending]
-    pace, features = _seconds_per_image(store), _features_left(pending)
+    pace, features = _seconds_per_image(store, on_gpu), _features_left(pending)
     stages = [(each.images, _kind(each.recipe.model_dump(), each.stage)) for each in pending if each.images]
     training, preparing = (
         [images * pace[kind] for images, kind in work if kind in pace] for work in (stages, features)
@@ -110,7 +112,11 @@ def _estimate(pending: Sequence[PlannedStage], store: Store) -> list[str]:
     first = f"the frozen features of {sum(images for images, _ in features):,} images, then " * bool(features)
     lines = [f"Work left: {first}{steps:,} steps on {seen:,} images."]
     if not (training or preparing):
-        return [*lines, "No time estimate: this store has no finished stage of the same network."]
+        device = "GPU" if on_gpu else "CPU"
+        return [
+            *lines,
+            f"No time estimate: this store has no finished stage of the same network on a {device}.",
+        ]
     like = f", for the {len(training):,} stages like one that has finished" * (len(training) < len(stages))
     lines.append(f"Estimated cost: {duration(sum(training + preparing))} on one core or GPU{like}.")
     if len(preparing) < len(features):
