@@ -44,6 +44,15 @@ def test_each_row_has_its_n_and_the_caption_names_the_device(grid):
     assert "trained on CPU (A Model)" in caption(folder, "lt-published")
 
 
+def test_the_caption_names_the_device_of_an_earlier_stage_too(grid):
+    first = grid.plan(STANDARD, "unpublished", 0)
+    grid.finish(first, {"test": 38}, provenance={"device": "CPU (A Model)"})
+    grid.finish(
+        grid.plan(STANDARD, "crt", 0, parents=[first.key]), {"test": 40}, provenance={"device": "GPU"}
+    )
+    assert "trained on CPU (A Model) and GPU." in caption(tables_of(grid), "lt-published")
+
+
 @pytest.mark.parametrize(
     ("task", "method", "run"),
     [

@@ -122,7 +122,8 @@ def _span(ascending: Sequence[int]) -> str:
 
 def devices(rows: Iterable[Row]) -> str:
     outcomes = (each for row in rows for by_seed in row.outcomes.values() for each in by_seed.values())
-    return listed(sorted({each.device for each in outcomes if isinstance(each, Result)}), "kinds of device")
+    names = {name for each in outcomes if isinstance(each, Result) for name in each.devices}
+    return listed(sorted(names), "kinds of device")
 
 
 def gap_notes(samples: Iterable[Sample]) -> list[str]:

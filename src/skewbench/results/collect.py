@@ -227,14 +227,16 @@ class _Reader:
         diverged = [slot for slot, run in runs.items() if run.key in self.diverged]
         pairs = rule == "leave-one-out"
         lost = {draw for held, draw in diverged if held == _held_out(target) or (pairs and target in held)}
+        run = runs[_held_out(target), choice.draw]
+        stages = filter(None, map(self.grid.stages.get, run.stages))
         result = Result(
-            run=runs[_held_out(target), choice.draw],
+            run=run,
             step=choice.evaluation.step,
             validation=choice.validation,
             # Without validation data the first draw is taken, and the others had no chance.
             draws=1 if choice.validation is None else len(choices) + len(lost),
             split=choice.record.split.hash,
-            device=str(choice.record.provenance.get("device") or ""),
+            devices=frozenset(str(stage.provenance.get("device") or "") for stage in stages),
         )
         if self.grid.manifest.hide_test:
             return result

@@ -46,7 +46,8 @@ class Result:
     draws: int
     """How many draws the choice was made among."""
     split: str
-    device: str
+    devices: frozenset[str]
+    """Those that finished its stages."""
     accuracy: dict[Group, float] = field(default_factory=dict)
     measures: dict[Measure, float] = field(default_factory=dict)
     per_class: dict[str, Curve] = field(default_factory=dict)
