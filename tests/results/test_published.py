@@ -44,9 +44,12 @@ def test_each_row_has_its_n_and_the_caption_names_the_device(grid):
     assert "trained on CPU (A Model)" in caption(folder, "lt-published")
 
 
-def test_the_caption_names_the_device_of_an_earlier_stage_too(grid):
+@pytest.mark.parametrize(
+    "provenance", [{"device": "CPU (A Model)"}, {"device": "GPU", "earlier_devices": ["CPU (A Model)"]}]
+)
+def test_the_caption_names_the_devices_of_an_earlier_stage_too(grid, provenance):
     first = grid.plan(STANDARD, "unpublished", 0)
-    grid.finish(first, {"test": 38}, provenance={"device": "CPU (A Model)"})
+    grid.finish(first, {"test": 38}, provenance=provenance)
     grid.finish(
         grid.plan(STANDARD, "crt", 0, parents=[first.key]), {"test": 40}, provenance={"device": "GPU"}
     )

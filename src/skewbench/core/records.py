@@ -104,6 +104,15 @@ class Record(Stored):
     """What a reader should know, such as a fast path that failed."""
 
 
+def devices_of(provenance: dict[str, JsonValue]) -> set[str]:
+    """Every device that trained a part of a stage, as far as its record says."""
+    earlier = provenance.get("earlier_devices")
+    return {
+        str(name or "")
+        for name in (provenance.get("device"), *(earlier if isinstance(earlier, list) else ()))
+    }
+
+
 class Failure(Stored):
     key: str
     reason: str

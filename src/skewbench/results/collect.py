@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skewbench.core.manifest import Manifest, Run, Selection, Task
-from skewbench.core.records import Record
+from skewbench.core.records import Record, devices_of
 from skewbench.core.running import running_stages
 from skewbench.core.store import Store
 from skewbench.core.text import settings_text
@@ -236,7 +236,7 @@ class _Reader:
             # Without validation data the first draw is taken, and the others had no chance.
             draws=1 if choice.validation is None else len(choices) + len(lost),
             split=choice.record.split.hash,
-            devices=frozenset(str(stage.provenance.get("device") or "") for stage in stages),
+            devices=frozenset(name for stage in stages for name in devices_of(stage.provenance)),
         )
         if self.grid.manifest.hide_test:
             return result

@@ -47,7 +47,7 @@ class Result:
     """How many draws the choice was made among."""
     split: str
     devices: frozenset[str]
-    """Those that finished its stages."""
+    """Those that trained its stages."""
     accuracy: dict[Group, float] = field(default_factory=dict)
     measures: dict[Measure, float] = field(default_factory=dict)
     per_class: dict[str, Curve] = field(default_factory=dict)

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 
 import numpy as np
@@ -9,7 +10,8 @@ from skewbench.benchmark.contract import StopsAt
 from skewbench.benchmark.engine import checkpoints, data, swad
 from skewbench.benchmark.engine.evaluate import DivergedError
 from skewbench.benchmark.engine.execute import StageRun, execute
-from skewbench.benchmark.engine.machine import claim_machine
+from skewbench.benchmark.engine.machine import Machine, claim_machine
+from skewbench.benchmark.engine.training import History
 from skewbench.benchmark.networks.tensor_files import weights_of
 from skewbench.core.control import StageControl, Stopped
 from skewbench.core.store import Store
@@ -168,6 +170,31 @@ def stop_twice(planned, store):
         with pytest.raises(Stopped):
             execute(planned, store, claim_machine(), StopsAt(4))
     return sorted(store.checkpoint_folder(planned.key).iterdir())
+
+
+class HalfAGpu(Machine):
+    """Counts as one, and computes on the CPU."""
+
+    name, gpu_share = "A GPU", 0.5
+
+
+def test_a_stage_that_moves_to_a_gpu_names_both_devices_and_splits_its_time(tmp_path, stores):
+    planned, cpu = only_stage(tmp_path), claim_machine()
+    stop_twice(planned, stores[0])
+    saved = checkpoints.Checkpoints(stores[0].checkpoint_folder(planned.key))
+    state = saved.latest()
+    history = json.loads(state["history"])
+    saved.save(history["step"], state | {"history": json.dumps(history | {"seconds": 1000})})
+    execute(planned, stores[0], HalfAGpu(cpu.device, 1, cpu.loaders), StageControl())
+    record = stores[0].record(planned.key)
+    assert (record.provenance["device"], record.provenance["earlier_devices"]) == ("A GPU", [cpu.name])
+    assert record.cost.gpu_seconds == pytest.approx((record.cost.seconds - 1000) / 2, abs=0.01)
+
+
+def test_a_checkpoint_that_names_no_device_counts_for_the_one_that_resumes_it():
+    history, cpu = History.model_validate_json('{"step": 4, "seconds": 10}'), claim_machine()
+    history.count_time(2, HalfAGpu(cpu.device, 1, cpu.loaders))
+    assert (history.seconds, history.gpu_seconds, history.devices) == (12, 6, ["A GPU"])
 
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path, stores, caplog):

@@ -65,11 +65,14 @@ def test_a_gpus_stages_do_not_time_a_cpus(tmp_path):
     grid, store = write_grid(tmp_path, rest="[set]\nmain.steps = 2"), Store(tmp_path / "store")
     train(first := plan_of(grid), store)
     record, plan = store.record(*first.stages), plan_of(grid, seeds=[1])
-    cost = Cost(seconds=8, gpu_seconds=4, images=record.cost.images)
-    store.save(record.model_copy(update={"cost": cost}))
+    cost, provenance = Cost(seconds=8, gpu_seconds=4, images=record.cost.images), {"device": "A GPU"}
+    store.save(record.model_copy(update={"cost": cost, "provenance": provenance}))
 
     def estimate(on_gpu):
         return describe_plan(plan, list(plan.stages.values()), store, on_gpu=on_gpu)[-1]
 
     assert estimate(on_gpu=True).startswith("Estimated cost: 0:00:04")
     assert estimate(on_gpu=False).endswith("no finished stage of the same network on a CPU.")
+    provenance["earlier_devices"] = [record.provenance["device"]]
+    store.save(record.model_copy(update={"cost": cost, "provenance": provenance}))
+    assert estimate(on_gpu=True).startswith("No time estimate")

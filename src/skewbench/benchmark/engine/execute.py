@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from pydantic import JsonValue
 
 from skewbench.benchmark.engine.adjusting import adjust
 from skewbench.benchmark.engine.assembly import build_objective, enter_stage, network_after
@@ -99,7 +100,9 @@ class StageRun:
         epochs = Epochs(stage, setup.recipe, setup.schedule(stage), data, self.feed, self.seeds, device)
         update = make_step(network, objective, epochs.augmentation, setup, self.planned.position)
         selection = setup.has_domains, setup.every_checkpoint
-        return Training(update, epochs, self.evaluator, self.checkpoints, self.control, *selection)
+        return Training(
+            update, epochs, self.evaluator, self.checkpoints, self.control, self.machine, *selection
+        )
 
     def finish(self) -> None:
         planned, stage = self.planned, self.stage
@@ -175,8 +178,8 @@ class StageRun:
         self, product: Product, evaluations: dict[str, Evaluation], weights_hash: str, finishing: float
     ) -> Record:
         planned, history, pretrained = self.planned, product.history, self.planned.recipe.network.weights
-        swad, seconds = evaluations.pop("swad", None), round(history.seconds + finishing, 2)
-        kernels = "skewbench" if used_own_kernels(self.network) else "torch"
+        swad = evaluations.pop("swad", None)
+        history.count_time(finishing, self.machine)
         return Record(
             key=planned.key,
             parent=planned.parent,
@@ -196,16 +199,23 @@ class StageRun:
             weights=weights_hash,
             kept=tuple(product.models.earlier),
             cost=Cost(
-                seconds=seconds,
-                gpu_seconds=round(seconds / self.machine.sharing, 2) if self.machine.has_gpu else 0,
+                seconds=round(history.seconds, 2),
+                gpu_seconds=round(history.gpu_seconds or 0, 2),
                 steps=history.step,
                 images=product.images,
                 preparation_seconds=round(self.preparation.seconds, 2),
                 prepared_images=self.preparation.images,
             ),
-            provenance=self.machine.provenance(planned.data.folders.data) | {"kernels": kernels},
+            provenance=self._provenance(history),
             notes=tuple(product.notes),
         )
+
+    def _provenance(self, history: History) -> dict[str, JsonValue]:
+        provenance = self.machine.provenance(self.planned.data.folders.data)
+        provenance["kernels"] = "skewbench" if used_own_kernels(self.network) else "torch"
+        if earlier := [name for name in history.devices if name != self.machine.name]:
+            provenance["earlier_devices"] = [*earlier]
+        return provenance
 
     def _inherited(self) -> dict[str, Weights]:
         if self.planned.parent is None:

@@ -39,6 +39,14 @@ class Machine:
     def has_gpu(self) -> bool:
         return self.device.type == "cuda"
 
+    @property
+    def gpu_share(self) -> float:
+        return 1 / self.sharing if self.has_gpu else 0.0
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.has_gpu else f"CPU ({_cpu_model()})"
+
     def evaluation_batch(self, image_size: int) -> int:
         """Large on a GPU, to launch few kernels; small on a CPU, to stay in its caches."""
         least, pixels = (256, 2048 * 32 * 32) if self.has_gpu else (8, 128 * 32 * 32)
@@ -50,7 +58,7 @@ class Machine:
 
     def provenance(self, data: Path) -> dict[str, JsonValue]:
         return {
-            "device": torch.cuda.get_device_name(self.device) if self.has_gpu else f"CPU ({_cpu_model()})",
+            "device": self.name,
             "gpu_memory_mb": round(torch.cuda.max_memory_allocated() / 1e6) if self.has_gpu else None,
             "threads": torch.get_num_threads(),
             "python": platform.python_version(),

@@ -17,6 +17,7 @@ from skewbench.benchmark.engine.checkpoints import Checkpoints
 from skewbench.benchmark.engine.data import Images
 from skewbench.benchmark.engine.epochs import Epochs
 from skewbench.benchmark.engine.evaluate import DivergedError, Evaluator
+from skewbench.benchmark.engine.machine import Machine
 from skewbench.benchmark.engine.step import Step
 from skewbench.benchmark.networks.statistics import live_norms
 from skewbench.benchmark.networks.tensor_files import Weights, weights_of
@@ -38,6 +39,17 @@ class History(BaseModel):
     kept: list[int] = []
     """The steps whose weights are among the stage's files."""
     seconds: float = 0.0
+    gpu_seconds: float | None = None
+    devices: list[str] = []
+
+    def count_time(self, seconds: float, machine: Machine) -> None:
+        """Each attempt counts for its own machine, since a stage can resume on another."""
+        if self.gpu_seconds is None:  # An older checkpoint does not say where it ran.
+            self.gpu_seconds = self.seconds * machine.gpu_share
+        self.seconds += seconds
+        self.gpu_seconds += seconds * machine.gpu_share
+        if machine.name not in self.devices:
+            self.devices.append(machine.name)
 
 
 @dataclass
@@ -47,6 +59,7 @@ class Training:
     evaluator: Evaluator
     checkpoints: Checkpoints
     control: StageControl
+    machine: Machine
     has_domains: bool
     every_checkpoint: bool = False
 
@@ -215,7 +228,7 @@ class Training:
 
     def _count_time(self) -> None:
         now = time.monotonic()
-        self.history.seconds += now - self.clock
+        self.history.count_time(now - self.clock, self.machine)
         self.clock = now
 
     def _save(self) -> None:

@@ -9,6 +9,7 @@ from skewbench.benchmark.planning.features import features_folder, images_to_fea
 from skewbench.benchmark.planning.pending import unevaluated_stages
 from skewbench.benchmark.planning.plan import Plan
 from skewbench.benchmark.planning.planned import PlannedStage
+from skewbench.core.records import devices_of
 from skewbench.core.running import duration
 from skewbench.core.store import Store, saved_steps
 
@@ -66,7 +67,10 @@ def _seconds_per_image(store: Store, on_gpu: bool) -> dict[Kind, float]:
     images: Counter[Kind] = Counter()
     for record in filter(None, map(store.record, islice(sorted(store.names("records")), SAMPLED_RECORDS))):
         cost, recipe = record.cost, record.settings.get("recipe")
-        if isinstance(recipe, dict) and bool(cost.gpu_seconds) == on_gpu:
+        ran_on_both = cost.gpu_seconds and any(
+            name.startswith("CPU") for name in devices_of(record.provenance)
+        )
+        if isinstance(recipe, dict) and bool(cost.gpu_seconds) == on_gpu and not ran_on_both:
             for work, taken, seen in (
                 (record.stage, cost.gpu_seconds or cost.seconds, cost.images),
                 (FEATURES, cost.preparation_seconds, cost.prepared_images),

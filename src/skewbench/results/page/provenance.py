@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
+from skewbench.core.records import devices_of
 from skewbench.results.model import GridResults, StageSummary
 from skewbench.results.names import displayed
 from skewbench.results.tables.cells import Cell, Table, number
@@ -45,9 +46,11 @@ def cost_table(grid: GridResults) -> Table:
 
 
 def provenance_table(stages: dict[str, StageSummary]) -> Table | None:
-    counts = Counter(
-        tuple(str(stage.provenance.get(key) or "") for key in PROVENANCE) for stage in stages.values()
-    )
+    def described(stage: StageSummary) -> tuple[str, ...]:
+        facts = stage.provenance | {"device": " and ".join(sorted(devices_of(stage.provenance)))}
+        return tuple(str(facts.get(key) or "") for key in PROVENANCE)
+
+    counts = Counter(map(described, stages.values()))
     rows = [[*map(Cell, values), number(count, ",")] for values, count in sorted(counts.items())]
     caption = (
         "What trained the stages. A stage that an earlier grid trained can be older than this grid's file."
