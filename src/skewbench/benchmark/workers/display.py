@@ -23,6 +23,7 @@ class Display:
         self.work = {planned.key: _work(planned) for planned in stages}
         self.total = sum(self.work.values())
         self.fractions: dict[str, float] = {}
+        self.stage_seconds_left: dict[str, float] = {}
         self.resumed: dict[str, float] = {}
         """The work that each stage had behind it at its first report, from an earlier launch."""
         self.finished_work, self.finished_count = 0.0, 0
@@ -59,6 +60,7 @@ class Display:
         )
         if not progress.phase:
             self.fractions[planned.key] = progress.step / max(progress.steps, 1)
+            self.stage_seconds_left[planned.key] = progress.seconds_left or 0.0
             self.resumed.setdefault(planned.key, self.work[planned.key] * self.fractions[planned.key])
             self._refresh(f"{name}, {note}", QUIET_SECONDS)
         elif progress.steps:
@@ -70,6 +72,7 @@ class Display:
 
     def finished(self, planned: PlannedStage, outcome: Outcome, reason: str) -> None:
         self.fractions.pop(planned.key, None)
+        self.stage_seconds_left.pop(planned.key, None)
         if planned.key in self.bar_of:
             self.bars.remove_task(self.bar_of.pop(planned.key))
         if outcome == "stopped":
@@ -89,7 +92,9 @@ class Display:
         running = sum(self.work[key] * fraction for key, fraction in list(self.fractions.items()))
         share = (self.finished_work + running) / self.total
         timed = max(0, self.finished_work + running - sum(self.resumed.values())) / self.total
-        left = duration((time.monotonic() - self.started) * max(0, 1 - share) / timed) if timed else "?"
+        seconds = (time.monotonic() - self.started) * max(0, 1 - share) / timed if timed else 0.0
+        # A stage can be slower than its images suggest, and the launch ends no sooner than it does.
+        left = duration(max([seconds, *self.stage_seconds_left.values()])) if timed else "?"
         self.bars.update(self.overall, completed=share, note=f"{self._count}, about {left} left")
         self._print(f"{event}; about {left} left in all" if timed else event, quiet_for)
 
