@@ -1,7 +1,7 @@
 """Progress of a local launch: bars on a terminal, plain lines elsewhere."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -22,8 +22,7 @@ class Display:
         self.console = console
         self.work = {planned.key: _work(planned) for planned in stages}
         self.total = sum(self.work.values())
-        self.fractions: dict[str, float] = {}
-        self.stage_seconds_left: dict[str, float] = {}
+        self.running: dict[str, Progress] = {}
         self.resumed: dict[str, float] = {}
         """The work that each stage had behind it at its first report, from an earlier launch."""
         self.finished_work, self.finished_count = 0.0, 0
@@ -59,20 +58,18 @@ class Display:
             self.bar_of[planned.key], completed=progress.step, total=progress.steps or 1, note=note
         )
         if not progress.phase:
-            self.fractions[planned.key] = progress.step / max(progress.steps, 1)
-            self.stage_seconds_left[planned.key] = progress.seconds_left or 0.0
-            self.resumed.setdefault(planned.key, self.work[planned.key] * self.fractions[planned.key])
+            self.running[planned.key] = progress
+            self.resumed.setdefault(planned.key, self._work_done(planned.key, progress))
             self._refresh(f"{name}, {note}", QUIET_SECONDS)
         elif progress.steps:
-            if not self.fractions:  # A cache is filled once, so its time says nothing about the other stages.
+            if not self.running:  # A cache is filled once, so its time says nothing about the other stages.
                 self.started += now - self.last_event
             self._print(f"{name}, {note}", QUIET_SECONDS if progress.phase in self.announced else 0)
             self.announced.add(progress.phase)
         self.last_event = now
 
     def finished(self, planned: PlannedStage, outcome: Outcome, reason: str) -> None:
-        self.fractions.pop(planned.key, None)
-        self.stage_seconds_left.pop(planned.key, None)
+        self.running.pop(planned.key, None)
         if planned.key in self.bar_of:
             self.bars.remove_task(self.bar_of.pop(planned.key))
         if outcome == "stopped":
@@ -88,15 +85,30 @@ class Display:
     def _count(self) -> str:
         return f"{self.finished_count}/{len(self.work)}"
 
+    def _work_done(self, key: str, progress: Progress) -> float:
+        return self.work[key] * progress.step / max(progress.steps, 1)
+
     def _refresh(self, event: str, quiet_for: float) -> None:
-        running = sum(self.work[key] * fraction for key, fraction in list(self.fractions.items()))
-        share = (self.finished_work + running) / self.total
-        timed = max(0, self.finished_work + running - sum(self.resumed.values())) / self.total
-        seconds = (time.monotonic() - self.started) * max(0, 1 - share) / timed if timed else 0.0
-        # A stage can be slower than its images suggest, and the launch ends no sooner than it does.
-        left = duration(max([seconds, *self.stage_seconds_left.values()])) if timed else "?"
-        self.bars.update(self.overall, completed=share, note=f"{self._count}, about {left} left")
-        self._print(f"{event}; about {left} left in all" if timed else event, quiet_for)
+        running = dict(self.running)
+        done = self.finished_work + sum(self._work_done(*each) for each in running.items())
+        left = "?"
+        if pace := self._work_per_second(running, done):
+            # A stage can be slower than its images suggest, and the launch ends no sooner than it does.
+            of_stages = [progress.seconds_left or 0.0 for progress in running.values()]
+            left = duration(max([0.0, (self.total - done) / pace, *of_stages]))
+        self.bars.update(self.overall, completed=done / self.total, note=f"{self._count}, about {left} left")
+        self._print(f"{event}; about {left} left in all" if pace else event, quiet_for)
+
+    def _work_per_second(self, running: Mapping[str, Progress], done: float) -> float:
+        """The launch's mean includes the stages' starts, so it misleads until it spans whole stages."""
+        timed = max(0.0, done - sum(self.resumed.values()))
+        if timed >= sum(self.work[key] for key in running):
+            return timed / (time.monotonic() - self.started)
+        return sum(
+            (self.work[key] - self._work_done(key, progress)) / progress.seconds_left
+            for key, progress in running.items()
+            if progress.seconds_left
+        )
 
     def _print(self, event: str, quiet_for: float) -> None:
         if not self.console.is_terminal and time.monotonic() - self.printed >= quiet_for:
