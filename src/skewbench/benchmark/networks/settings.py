@@ -86,7 +86,7 @@ class NetworkSettings(Settings):
     @property
     def is_known_resnet(self) -> bool:
         """A CIFAR or torchvision ResNet, whose layers skewbench knows."""
-        return self.backbone.startswith(("cifar-", "torchvision:"))
+        return self.is_cifar_resnet or self.backbone.startswith("torchvision:")
 
     @property
     def weights_name(self) -> str:
