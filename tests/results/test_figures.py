@@ -248,6 +248,19 @@ def test_shot_groups_run_through_the_epochs_of_all_stages(grid):
     assert_legible(drawing.figure)
 
 
+def test_a_stage_evaluated_only_at_its_end_is_marked_beside_a_dense_one(grid):
+    scores = {"test": 40, "val": 40}
+    first = grid.plan(LONG_TAIL, "ce", 0)
+    grid.finish(first, scores, settings=schedule(epochs=10))
+    second = grid.plan(LONG_TAIL, "crt", 0, parents=[first.key])
+    grid.finish(second, *[scores] * 30, stage="head", settings=schedule(epochs=30))
+    (results,) = collected(grid).tasks
+    (drawing,) = epochs.by_shot_group(results, grid.store, "test", OPTIONS)
+    band, line = drawing.figure.axes[1].lines[:2]
+    assert (band.get_xdata().tolist(), band.get_marker()) == ([10], "o")
+    assert line.get_xdata()[line.get_markevery()].tolist() == [10, 40]
+
+
 @pytest.mark.parametrize(
     "values", [[0], [5, 5], [np.nan], [-3, np.inf, 2], [1e-7, 1e-6], [1e-9, 1e9], [0, 1e6]]
 )

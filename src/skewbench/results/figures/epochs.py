@@ -31,6 +31,7 @@ LOOKS: tuple[dict[str, Any], ...] = (
 )
 """For each shot group."""
 BASELINE_BAND: dict[str, Any] = {"lw": 3, "alpha": 0.25}
+MOST_MARKERS = 20
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,18 @@ def by_shot_group(
     figure, all_axes = small_multiples([Panel(each.label, x, y) for each in found], "Epoch", axis, legend)
     for axes, course in zip(all_axes, found, strict=True):
         axes.vlines(course.stage_ends[:-1], y.low, y.high, "#888888", ":", linewidth=0.6)
+        # Markers would hide a dense line. Its stages' ends keep theirs: a stage may have no other evaluation.
+        marked = np.isin(course.epochs, course.stage_ends) | (len(course.epochs) <= MOST_MARKERS)
         for group in groups:
             if baseline:
-                axes.plot(
-                    baseline.epochs, baseline.accuracies[:, group], LOOKS[group]["color"], **BASELINE_BAND
-                )
-            size = 2.2 if len(course.epochs) <= 20 else 0
-            axes.plot(course.epochs, course.accuracies[:, group], lw=0.9, ms=size, mew=0, **LOOKS[group])
+                # A line through one point is invisible.
+                look = BASELINE_BAND | ({"marker": "o", "mew": 0} if len(baseline.epochs) == 1 else {})
+                axes.plot(baseline.epochs, baseline.accuracies[:, group], LOOKS[group]["color"], **look)
+            accuracies = course.accuracies[:, group]
+            axes.plot(course.epochs, accuracies, lw=0.9, ms=2.2, mew=0, markevery=marked, **LOOKS[group])
     caption = captions.sentences(
-        "Lines are means over seeds. A method's stages follow each other, divided by dotted lines.",
+        "Lines are means over seeds, and run straight from one evaluation to the next.",
+        "A method's stages follow each other, divided by dotted lines.",
         f"The pale bands are {baseline.label}'s lines." if baseline else "",
         captions.shot_thresholds([results.task], options),
         sample_caption(results, [course.seeds for course in found]),
