@@ -67,15 +67,16 @@ def by_shot_group(
     legend += [(baseline.label, BASELINE_BAND | {"color": "#444444"})] if baseline else []
     axis = f"{'Test' if role == 'test' else 'Validation'} accuracy (%)"
     figure, all_axes = small_multiples([Panel(each.label, x, y) for each in found], "Epoch", axis, legend)
+    band = dict(BASELINE_BAND)
+    if baseline and len(baseline.epochs) == 1:  # A line through one point is invisible.
+        band.update(marker="o", mew=0)
     for axes, course in zip(all_axes, found, strict=True):
         axes.vlines(course.stage_ends[:-1], y.low, y.high, "#888888", ":", linewidth=0.6)
         # Markers would hide a dense line. Its stages' ends keep theirs: a stage may have no other evaluation.
         marked = np.isin(course.epochs, course.stage_ends) | (len(course.epochs) <= MOST_MARKERS)
         for group in groups:
             if baseline:
-                # A line through one point is invisible.
-                look = BASELINE_BAND | ({"marker": "o", "mew": 0} if len(baseline.epochs) == 1 else {})
-                axes.plot(baseline.epochs, baseline.accuracies[:, group], LOOKS[group]["color"], **look)
+                axes.plot(baseline.epochs, baseline.accuracies[:, group], LOOKS[group]["color"], **band)
             accuracies = course.accuracies[:, group]
             axes.plot(course.epochs, accuracies, lw=0.9, ms=2.2, mew=0, markevery=marked, **LOOKS[group])
     caption = captions.sentences(
