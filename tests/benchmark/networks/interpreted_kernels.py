@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from skewbench.benchmark.networks import frozen_norms, resnet
-from skewbench.benchmark.networks.kernels.gpu import chain, convolution, norms
+from skewbench.benchmark.networks.kernels.gpu import chain, check, convolution, norms
 from skewbench.benchmark.networks.statistics import live_norms, momentum
 from tests.networks import assert_as_torch, first_order, fused_blocks, network, penalised
 
@@ -20,9 +20,8 @@ def interpreted(monkeypatch):
     torch.set_num_threads(1)
     for module in (resnet, frozen_norms):
         monkeypatch.setattr(module, "fits_gpu_kernels", lambda values: values.dtype == torch.float32)
-    in_float32 = partial(chain.GpuChain, dtype=torch.float32)
-    in_float32.can_index = chain.GpuChain.can_index
-    monkeypatch.setattr(chain, "GpuChain", in_float32)
+    monkeypatch.setattr(chain, "GpuChain", partial(chain.GpuChain, dtype=torch.float32))
+    monkeypatch.setattr(chain, "convolutions_work", lambda *_: True)  # Slow here, so it has its own tests.
     # So that small batches have several parts too.
     monkeypatch.setattr(convolution, "PIXELS_PER_PART", 256)
     monkeypatch.setattr(norms, "PARTS_AT_ONCE", 2)
@@ -57,3 +56,16 @@ def test_fused_blocks_are_torchs(library, depth, work):
 
 def test_blocks_whose_statistics_move_are_not_fused():
     assert_as_torch(fused_blocks("timm", 18).train(), torch.randn(2, 64, 4, 4), own=False)
+
+
+def test_the_check_before_use_passes_and_draws_nothing():
+    before = torch.get_rng_state()
+    assert check.convolutions_work(torch.device("cpu"), 3, 5, torch.float32)
+    assert torch.get_rng_state().equal(before)
+
+
+def test_a_kernel_that_is_one_percent_off_is_not_used(monkeypatch, caplog):
+    monkeypatch.setattr(chain, "convolutions_work", check.convolutions_work.__wrapped__)
+    monkeypatch.setattr(check, "weight_gradient", lambda *given: 1.01 * convolution.weight_gradient(*given))
+    assert_as_torch(network(8), torch.randn(4, 3, 4, 4), own=False)
+    assert "the weight's gradient is off by 1.00% for 16 to 16 channels" in caplog.text

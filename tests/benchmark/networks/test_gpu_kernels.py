@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.nn.functional import conv2d
 
 from skewbench.benchmark.networks.frozen_norms import unfold_frozen_norms
 from skewbench.benchmark.networks.kernels.fitting import triton_works
@@ -53,23 +52,10 @@ def test_unfolding_gives_a_method_the_librarys_own_blocks():
     [(32, 16, 16), (32, 16, 32), (16, 32, 32), (16, 32, 64), (8, 64, 64), (7, 16, 32)],
 )
 def test_a_convolution_and_its_gradients_are_rounded_once(side, inputs, outputs):
-    from skewbench.benchmark.networks.kernels.gpu.convolution import convolve, input_gradient, weight_gradient
+    from skewbench.benchmark.networks.kernels.gpu.check import errors
 
-    source, bypass, raw = torch.randn(3, 131, side, side, inputs).cuda().bfloat16()
-    weight, mean = torch.randn(outputs, 3, 3, inputs).cuda().bfloat16(), torch.randn(inputs).cuda()
-    exact = [each.double().requires_grad_() for each in (source, weight)]
-    product = conv2d(*(each.permute(0, 3, 1, 2) for each in exact), stride=outputs // inputs, padding=1)
-    product = product.permute(0, 2, 3, 1)
-    gradient = torch.randn(product.shape).cuda().bfloat16()
-    of_source, of_weight = torch.autograd.grad(product, exact, gradient.double())
-
-    output, sums = convolve(source, weight)
-    assert error(output, product.detach()) < ROUNDING
-    assert error(sums.sum(2), torch.stack([output.double(), output.double() ** 2]).sum((1, 2, 3))) < 1e-4
-    gated, sums = input_gradient(gradient, weight, source, bypass, raw, mean)
-    assert error(gated, (of_source + bypass) * (source > 0)) < ROUNDING
-    assert error(sums.sum(2), torch.stack([gated, gated * (raw - mean)]).double().sum((1, 2, 3))) < 1e-4
-    assert error(weight_gradient(gradient, source), of_weight) < 1e-4
+    found = errors((131, side, side, inputs), outputs, torch.device("cuda"), torch.bfloat16)
+    assert {name: off for name, off in found.items() if not off < ROUNDING} == {}
 
 
 def in_bfloat16(model, images):

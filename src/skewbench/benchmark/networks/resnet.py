@@ -70,7 +70,8 @@ class ResNet(nn.Sequential):
         if fits_gpu_kernels(images):
             from skewbench.benchmark.networks.kernels.gpu.chain import GpuChain
 
-            return GpuChain(layers, self._maps_again) if GpuChain.can_index(images) else None
+            chain = GpuChain(layers, self._maps_again)
+            return chain if chain.can_run(images) else None
         in_float32 = images.is_cpu and not torch.is_autocast_enabled("cpu")
         kernels = own_kernels(torch.get_num_threads()) if in_float32 else None
         return CpuChain(layers, self._maps_again, kernels) if kernels else None

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from skewbench.benchmark.networks.kernels.chain import Chain, shortcut_backward, shortcut_of
+from skewbench.benchmark.networks.kernels.gpu.check import convolutions_work
 from skewbench.benchmark.networks.kernels.gpu.convolution import convolve, input_gradient, weight_gradient
 from skewbench.benchmark.networks.kernels.gpu.norms import (
     activate,
@@ -31,9 +32,11 @@ MOST_PIXELS = 2**25
 class GpuChain(Chain):
     dtype: torch.dtype = torch.bfloat16
 
-    @staticmethod
-    def can_index(images: Tensor) -> bool:
-        return images[:, 0].numel() <= MOST_PIXELS
+    def can_run(self, images: Tensor) -> bool:
+        count, _, height, width = images.shape
+        return count * height * width <= MOST_PIXELS and convolutions_work(
+            images.device, height, width, self.dtype
+        )
 
     def forward(self, images: Tensor, tape: list[Tensor | None] | None) -> Tensor:
         """`tape` gains each layer's input, weight and output, and its norm's factors."""
