@@ -38,7 +38,7 @@ class Published:
     """On a domain task, `all` is the average over every domain."""
     domains: tuple[float, ...] = ()
     """In the dataset's order."""
-    settings: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, float | str] = field(default_factory=dict)
     """Where the source departs from our defaults."""
 
 
@@ -105,6 +105,7 @@ PUBLISHED = (
     replace(_cifar(100, 100, "ce-drw", "B", 39.21), settings={"ce-drw.beta": 0.9}),
     _cifar(100, 100, "ce-drw", "L", 41.62),
     _cifar(100, 100, "resample", "B", 35.24),
+    replace(_cifar(100, 100, "resample", "B", 35.24), settings={"resample.sampler": "class-balanced"}),
     _cifar(100, 100, "mixup", "B", 40.82),
     _cifar(100, 100, "lws", "B", 40.16),
     _own_recipe("cifar-mislas", "mixup", "I", 39.5),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import log
+from typing import Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -124,5 +125,8 @@ class CeDrw(CbCe):
 class Resample(Method):
     """Cross-entropy on batches that draw all classes equally often (Kang et al., 2020)."""
 
+    sampler: Literal["class-aware", "class-balanced"] = "class-aware"
+    """Four images for each class that is drawn, as in Kang et al.'s code, or one."""
+
     def stages(self) -> Sequence[Stage]:
-        return [Train(CrossEntropy, sampler="class-aware")]
+        return [Train(CrossEntropy, sampler=self.sampler)]
