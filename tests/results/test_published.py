@@ -35,6 +35,12 @@ def test_a_number_that_was_published_with_other_settings_needs_them(grid):
     assert compared(tables_of(grid), "lt-published") == [("All", "39.21", "-0.21", "B")]
 
 
+@pytest.mark.parametrize("settings", [{}, {"resample.sampler": "class-balanced"}])
+def test_resampling_is_compared_whichever_sampler_it_has(grid, settings):
+    grid.add(STANDARD, "resample", [35], overrides=settings)
+    assert compared(tables_of(grid), "lt-published") == [("All", "35.24", "-0.24", "B")]
+
+
 def test_each_row_has_its_n_and_the_caption_names_the_device(grid):
     for method, seed in (("ce", 0), ("ce", 1), ("crt", 0)):
         run = grid.plan(STANDARD, method, seed)

@@ -120,6 +120,15 @@ def test_crt_moves_the_statistics_as_its_authors_do_and_no_parameter(tmp_path, l
     assert moved == ({"running_mean", "running_var", "num_batches_tracked"} if live else set())
 
 
+@pytest.mark.parametrize(("settings", "run_length"), [({}, 4), ({"resample.sampler": "class-balanced"}, 1)])
+def test_resampling_takes_four_images_of_a_class_in_a_row_or_one(tmp_path, settings, run_length):
+    plan = plan_of(write_grid(tmp_path, ["resample"]), overrides=BRIEF | settings)
+    (planned,) = plan.stages.values()
+    run = stage_run(planned, Store(tmp_path))
+    labels = next(run.training(run.stage).epochs.rest_of_epoch(0)).labels
+    assert labels.unique_consecutive(return_counts=True)[1].min() == run_length
+
+
 def test_tau_norm_takes_the_tau_that_is_best_on_validation_images(tmp_path):
     store, settings = Store(tmp_path), {"main.steps": 40}
     chosen = launch(write_grid(tmp_path, ["tau-norm"]), store, overrides=settings)
