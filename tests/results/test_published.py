@@ -41,6 +41,16 @@ def test_resampling_is_compared_whichever_sampler_it_has(grid, settings):
     assert compared(tables_of(grid), "lt-published") == [("All", "35.24", "-0.24", "B")]
 
 
+@pytest.mark.parametrize("place", ["overrides", "variant"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"crt.head.eval_every": 85}, {"crt.precision": "float32"}, {"crt.network.backbone": "cifar-resnet32"}],
+)
+def test_a_harmless_setting_may_name_its_method(grid, place, settings):
+    grid.add(STANDARD, "crt", [40], **{place: settings})
+    assert compared(tables_of(grid), "lt-published") == [("All", "40.26", "-0.26", "B")]
+
+
 def test_each_row_has_its_n_and_the_caption_names_the_device(grid):
     for method, seed in (("ce", 0), ("ce", 1), ("crt", 0)):
         run = grid.plan(STANDARD, method, seed)
@@ -72,6 +82,8 @@ def test_the_caption_names_the_devices_of_an_earlier_stage_too(grid, provenance)
         ({"overrides": {"main.epochs": 100}}, "ce", {}),
         ({"deviation": "3 images are missing"}, "ce", {}),
         ({}, "ce", {"overrides": {"main.lr": 0.2}}),
+        ({}, "ce", {"overrides": {"ce.main.lr": 0.2}}),
+        ({}, "ce", {"overrides": {"ce.network.backbone": "cifar-resnet8"}}),
         ({}, "ce", {"variant": {"main.lr": 0.2}}),
         ({}, "ce", {"variant": {"network.backbone": "cifar-resnet8"}}),
         ({}, "dro-learned", {}),

@@ -170,7 +170,7 @@ def published_for(results: TaskResults, row: Row) -> list[Published]:
     changed = {
         key: value
         for key, value in settings.items()
-        if key not in harmless and (value or key.rpartition(".")[2] != "sam")
+        if (setting := key.removeprefix(f"{row.method}.")) not in harmless and (value or setting != "sam")
     }
     # A user's class may have a built-in method's name.
     outcomes = [outcome for by_run in row.outcomes.values() for outcome in by_run.values()]
