@@ -45,5 +45,5 @@ bench: install
 
 gpu-check: install
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a CUDA device')"
-	$(BIN)/python -m pytest --numprocesses 5 tests/benchmark/engine/test_gpu.py
+	$(BIN)/python -m pytest --numprocesses 5 -m gpu tests/benchmark
 	$(BIN)/python -m perf.speed --gpu $(ARGS)

@@ -80,7 +80,7 @@ def eager() -> bool:
 
 
 def torch_kernels() -> bool:
-    """Turns skewbench's own CPU kernels off."""
+    """Turns skewbench's own kernels off."""
     return text("SKEWBENCH_TORCH_KERNELS") == "1"
 
 

@@ -41,6 +41,8 @@ def test_every_method_learns_in_a_graph_in_bfloat16(tmp_path, task):
         for key, planned in plan.stages.items()
         if "eager mode" in str(store.record(key).notes)
     ] == []
+    kernels = {run.method: store.record(run.key).provenance["kernels"] for run in plan.manifest.runs}
+    assert (kernels["ce"], kernels["ride"]) == ("skewbench", "torch")
     assert {run.method for run in plan.manifest.runs if accuracy(store.record(run.key)) < 0.5} == set()
 
 
@@ -48,11 +50,12 @@ def test_every_method_learns_in_a_graph_in_bfloat16(tmp_path, task):
     "settings",
     [
         {},
+        {"precision": "bfloat16"},
         WITH_NECK,
         STREAMED | {"precision": "bfloat16", "network.freeze_bn": True, "main.lr": 1e-3},
         AUTOAUGMENT,
     ],
-    ids=["sgd", "adam-neck-swad", "streamed", "autoaugment"],
+    ids=["sgd", "own-kernels", "adam-neck-swad", "streamed", "autoaugment"],
 )
 def test_replaying_and_resuming_equal_eager_training(tmp_path, monkeypatch, settings):
     plan = plan_of(write_grid(tmp_path, ["dro-learned", "pcl"], DOMAINS), overrides=EXACT | settings)

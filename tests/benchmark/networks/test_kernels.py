@@ -1,7 +1,6 @@
 """skewbench's CPU kernels against torch's in float64."""
 
 import shutil
-from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -11,9 +10,10 @@ from torch.nn.utils import parametrizations
 
 from skewbench.benchmark.networks import resnet
 from skewbench.benchmark.networks.kernels import build
-from skewbench.benchmark.networks.resnet import cifar_resnet, used_own_kernels
+from skewbench.benchmark.networks.resnet import used_own_kernels
 from skewbench.benchmark.networks.statistics import momentum, norms
 from skewbench.core.store import Store
+from tests.networks import assert_as_torch, first_order, network, penalised
 from tests.training import plan_of, train, write_grid
 
 RUNNABLE = {"AVX512": ["AVX512", "AVX2"], "AVX2": ["AVX2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
@@ -24,38 +24,6 @@ pytestmark = pytest.mark.skipif(not (RUNNABLE and shutil.which("gcc")), reason="
 def one_thread():
     torch.manual_seed(0)
     torch.set_num_threads(1)
-
-
-def network(depth=14):
-    """With no BatchNorm at its neutral start, and some scales negative."""
-    built = cifar_resnet(depth).to(memory_format=torch.channels_last)
-    for norm in norms(built):
-        nn.init.normal_(norm.weight, 0.8, 0.5)
-        nn.init.normal_(norm.bias, 0.2, 0.3)
-        nn.init.normal_(norm.running_mean, 0, 0.3)
-        nn.init.uniform_(norm.running_var, 0.5, 2)
-    return built
-
-
-def first_order(model, images):
-    features = model(images)
-    features.sin().sum().backward()
-    return features
-
-
-def assert_as_torch(model, images, work=first_order, own=True):
-    exact = deepcopy(model).double()
-
-    def results(each, inputs):
-        features = work(each, inputs)
-        gradients = {f"{name}.grad": p.grad for name, p in each.named_parameters() if p.grad is not None}
-        return {"features": features.detach(), **gradients, **each.state_dict()}
-
-    found, expected = results(model, images), results(exact, images.double())
-    assert used_own_kernels(model) == own and not used_own_kernels(exact)
-    assert found.keys() == expected.keys()
-    for name, value in expected.items():
-        assert (found[name].double() - value).norm() <= 1e-4 * value.double().norm(), name
 
 
 @pytest.mark.parametrize("capability", RUNNABLE)
@@ -93,12 +61,6 @@ def test_a_graph_can_be_used_twice():
 
 
 def test_a_penalty_on_the_gradient_has_its_second_derivative():
-    def penalised(model, images):
-        features = model(images)
-        slopes = torch.autograd.grad(features.sin().sum(), list(model.parameters()), create_graph=True)
-        sum(slope.square().sum() for slope in slopes).backward()
-        return features
-
     assert_as_torch(network(8), torch.randn(4, 3, 8, 8), penalised)
 
 

@@ -27,6 +27,7 @@ from skewbench.benchmark.engine.stored_models import (
 )
 from skewbench.benchmark.engine.training import History, Training
 from skewbench.benchmark.inputs.feeds import feature_width
+from skewbench.benchmark.networks.frozen_norms import fuse_frozen_blocks
 from skewbench.benchmark.networks.network import Network
 from skewbench.benchmark.networks.resnet import used_own_kernels
 from skewbench.benchmark.networks.tensor_files import DamagedError, Weights, weights_of
@@ -233,6 +234,8 @@ class StageRun:
         self.seeds.seed_torch("network")
         cache = None if self.parent else planned.data.folders.cache
         network = plain_network(planned.recipe, len(self.dataset.classes), feature_width(self.feed), cache)
+        if self.machine.has_gpu and network.settings.freeze_bn and network.settings.has_plain_blocks:
+            fuse_frozen_blocks(network)
         if self.parent:
             last, earlier = self.parent.checkpoints[-1].step, self.setup.stages[: planned.position]
             start = self.inherited[str(last if planned.from_last else selected_step(self.parent))]

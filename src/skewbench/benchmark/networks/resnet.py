@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
 from skewbench.benchmark.networks.kernels.build import own_kernels
-from skewbench.benchmark.networks.kernels.chain import Chain
-from skewbench.benchmark.networks.kernels.fitting import blueprint, is_ordinary_call
+from skewbench.benchmark.networks.kernels.chain import Chain, Layers
+from skewbench.benchmark.networks.kernels.cpu_chain import CpuChain
+from skewbench.benchmark.networks.kernels.fitting import blueprint, fits_gpu_kernels, is_ordinary_call
 from skewbench.benchmark.networks.statistics import norms, statistics_held
 
 WIDTHS = (16, 32, 64)
@@ -41,7 +42,7 @@ def cifar_stages(inputs: int, widths: Sequence[int], blocks: int) -> list[nn.Mod
 
 
 class ResNet(nn.Sequential):
-    """Where they fit, skewbench's own CPU kernels run all of it up to the pooling."""
+    """Where they fit, skewbench's own kernels run all of it up to the pooling."""
 
     as_built = ""
     used_own_kernels = False
@@ -56,14 +57,24 @@ class ResNet(nn.Sequential):
         return input
 
     def _on_own_kernels(self, images: Tensor) -> Tensor | None:
-        kernels = own_kernels(torch.get_num_threads()) if is_ordinary_call(images) else None
-        if not kernels or blueprint(self) != self.as_built:
+        if not is_ordinary_call(images) or blueprint(self) != self.as_built:
+            return None
+        convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        if not (chain := self._chain(images, list(zip(convolutions, norms(self), strict=True)))):
             return None
         self.used_own_kernels = True
-        convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        chain = Chain(kernels, list(zip(convolutions, norms(self), strict=True)), self._maps_again)
         features: Tensor = self[-1](self[-2](chain(images)))
         return features
+
+    def _chain(self, images: Tensor, layers: Layers) -> Chain | None:
+        if fits_gpu_kernels(images):
+            from skewbench.benchmark.networks.kernels.gpu.chain import GpuChain
+
+            chain = GpuChain(layers, self._maps_again)
+            return chain if chain.can_run(images) else None
+        in_float32 = images.is_cpu and not torch.is_autocast_enabled("cpu")
+        kernels = own_kernels(torch.get_num_threads()) if in_float32 else None
+        return CpuChain(layers, self._maps_again, kernels) if kernels else None
 
     def _maps_again(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         layers = nn.Sequential(*list(self)[:-2])
@@ -82,7 +93,7 @@ def cifar_resnet(depth: int) -> nn.Sequential:
 
 
 def used_own_kernels(network: nn.Module) -> bool:
-    return any(isinstance(part, ResNet) and part.used_own_kernels for part in network.modules())
+    return any(getattr(part, "used_own_kernels", False) for part in network.modules())
 
 
 def usual_names(resnet: nn.Module) -> dict[str, str]:

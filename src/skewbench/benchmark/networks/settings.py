@@ -1,5 +1,6 @@
 """The part of a recipe that describes the network. It loads without torch."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -87,6 +88,11 @@ class NetworkSettings(Settings):
     def is_known_resnet(self) -> bool:
         """A CIFAR or torchvision ResNet, whose layers skewbench knows."""
         return self.is_cifar_resnet or self.backbone.startswith("torchvision:")
+
+    @property
+    def has_plain_blocks(self) -> bool:
+        """An ImageNet ResNet whose blocks hold only convolutions, BatchNorms and ReLUs."""
+        return bool(re.fullmatch(r"torchvision:.*|resnet(18|34|50|101|152)(\..*)?", self.backbone))
 
     @property
     def weights_name(self) -> str:

@@ -1,1 +1,1 @@
-"""skewbench's own CPU kernels for the CIFAR ResNets. They give torch's results, up to rounding."""
+"""skewbench's own kernels for the ResNets. They give torch's results, up to rounding."""

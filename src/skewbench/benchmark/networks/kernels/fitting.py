@@ -1,12 +1,17 @@
 """Whether the kernels may stand in for a network. They skip its modules, so those must be as it was built."""
 
+import logging
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
 from skewbench.benchmark.networks.recompute import is_recomputed
+from skewbench.core import environment
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+log = logging.getLogger(__name__)
 
 
 def blueprint(network: nn.Module) -> str:
@@ -31,18 +36,48 @@ def _settings(layer: nn.Module) -> object:
 
 
 def is_ordinary_call(images: Tensor) -> bool:
-    """A float32 batch on a CPU, with nothing that traces or counts torch's operations."""
+    """A batch of float32 images that need no gradient."""
     return (
-        not (torch.compiler.is_compiling() or torch._C._get_tracing_state())
-        and type(images) is Tensor
-        and images.is_cpu
+        is_unobserved(images)
         and images.dtype == torch.float32
         and images.ndim == 4
         and images.shape[1] == 3
         # Only torch has the error for statistics over one value.
         and len(images) > 1
         and not images.requires_grad
-        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def is_unobserved(values: Tensor) -> bool:
+    """Nothing traces or counts torch's operations."""
+    return (
+        not (torch.compiler.is_compiling() or torch._C._get_tracing_state())
+        and type(values) is Tensor
         and not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
         and not any(getattr(torch_modules, f"_global{name}") for name in HOOKS)
     )
+
+
+def fits_gpu_kernels(values: Tensor) -> bool:
+    """They compute in bfloat16, and Triton launches them on the current GPU."""
+    return (
+        values.is_cuda
+        and torch.is_autocast_enabled("cuda")
+        and torch.get_autocast_dtype("cuda") == torch.bfloat16
+        and values.device.index == torch.cuda.current_device()
+        and not environment.torch_kernels()
+        and triton_works(values.device)
+    )
+
+
+@cache
+def triton_works(device: torch.device) -> bool:
+    """It comes with torch, but needs a C compiler and Python's headers."""
+    try:
+        from skewbench.benchmark.networks.kernels.gpu.norms import finish_sums
+
+        finish_sums(torch.zeros(2, 16, 1, device=device), torch.zeros(4, 16, device=device), 1, live=True)
+    except Exception as error:  # Each step of Triton's build has errors of its own.
+        log.warning("using torch's slower GPU kernels, since skewbench's could not be built: %s", error)
+        return False
+    return True

@@ -1,0 +1,86 @@
+"""skewbench's GPU kernels against torch's in float64."""
+
+import os
+import subprocess
+import sys
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+import torch
+
+from skewbench.benchmark.networks.frozen_norms import unfold_frozen_norms
+from skewbench.benchmark.networks.kernels.fitting import triton_works
+from skewbench.benchmark.networks.resnet import used_own_kernels
+from tests.networks import error, first_order, fused_blocks, network, results
+
+ROUNDING = 2**-8
+"""The largest relative error of a bfloat16."""
+
+
+def on_a_gpu(test):
+    needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+    return pytest.mark.gpu(needs_gpu(test))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("interpreted_kernels.py")]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_where_triton_fails_torch_does_the_work(caplog):
+    assert not triton_works(torch.device("cpu"))
+    assert "slower GPU kernels" in caplog.text
+
+
+def test_unfolding_gives_a_method_the_librarys_own_blocks():
+    blocks = fused_blocks("torchvision", 18)
+    unfold_frozen_norms(blocks)
+    assert {type(block).__module__ for block in blocks} == {"torchvision.models.resnet"}
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    ("side", "inputs", "outputs"),
+    [(32, 16, 16), (32, 16, 32), (16, 32, 32), (16, 32, 64), (8, 64, 64), (7, 16, 32)],
+)
+def test_a_convolution_and_its_gradients_are_rounded_once(side, inputs, outputs):
+    from skewbench.benchmark.networks.kernels.gpu.check import errors
+
+    found = errors((131, side, side, inputs), outputs, torch.device("cuda"), torch.bfloat16)
+    assert {name: off for name, off in found.items() if not off < ROUNDING} == {}
+
+
+def in_bfloat16(model, images):
+    with torch.autocast("cuda", torch.bfloat16):
+        features = model(images).float()
+    features.sin().sum().backward()
+    return features
+
+
+NETWORKS = {
+    "training": lambda: (network(), torch.randn(128, 3, 32, 32)),
+    "evaluating": lambda: (network().eval(), torch.randn(37, 3, 32, 32)),
+    "bottlenecks": lambda: (fused_blocks("torchvision", 50), torch.randn(9, 256, 28, 28).bfloat16()),
+    "basic-blocks": lambda: (fused_blocks("timm", 18), torch.randn(9, 64, 28, 28).bfloat16()),
+}
+
+
+@on_a_gpu
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_is_as_accurate_as_on_torchs_kernels(monkeypatch, name):
+    model, images = (each.cuda() for each in NETWORKS[name]())
+    plain, exact = deepcopy(model), results(deepcopy(model).double(), images.double(), first_order)
+    ours = results(model, images, in_bfloat16)
+    monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", "1")
+    torchs = results(plain, images, in_bfloat16)
+    assert used_own_kernels(model) and not used_own_kernels(plain)
+    for part, value in exact.items():
+        assert error(ours[part], value) <= 3 * error(torchs[part], value) + 4 * ROUNDING, part
