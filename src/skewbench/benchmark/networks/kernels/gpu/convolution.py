@@ -22,11 +22,11 @@ class Tile(NamedTuple):
     num_stages: int
 
 
-# By the convolution's output channels.
-FORWARD = {16: Tile(128, 64, 4, 1), 32: Tile(128, 64, 4, 3), 64: Tile(64, 64, 4, 4)}
-BACKWARD = {16: Tile(128, 64, 4, 1), 32: Tile(128, 64, 4, 3), 64: Tile(64, 64, 4, 4)}
-WEIGHTS = {16: Tile(128, 64, 4, 3), 32: Tile(128, 64, 4, 3), 64: Tile(128, 64, 4, 3)}
-PIXELS_PER_PART = {16: 1024, 32: 1024, 64: 1024}
+# By the convolution's output channels. These were the fastest tried on an H100, at 128 images a batch.
+FORWARD = {16: Tile(512, 16, 4, 3), 32: Tile(256, 32, 4, 3), 64: Tile(64, 64, 4, 4)}
+BACKWARD = {16: Tile(128, 16, 2, 3), 32: Tile(256, 32, 4, 3), 64: Tile(64, 64, 4, 4)}
+WEIGHTS = {16: Tile(128, 64, 4, 3), 32: Tile(64, 128, 4, 3), 64: Tile(128, 64, 4, 3)}
+PIXELS_PER_PART = {16: 2048, 32: 512, 64: 1024}
 
 
 def convolve(source: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
