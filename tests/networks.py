@@ -9,6 +9,9 @@ from skewbench.benchmark.networks.frozen_norms import fuse_frozen_blocks
 from skewbench.benchmark.networks.resnet import cifar_resnet, used_own_kernels
 from skewbench.benchmark.networks.statistics import norms
 
+ROUNDING = 2**-8
+"""The largest relative error of a bfloat16."""
+
 
 def unsettled(built):
     """With no BatchNorm at its neutral start, and some scales negative."""
@@ -41,6 +44,13 @@ def first_order(model, images):
     return features
 
 
+def in_bfloat16(model, images):
+    with torch.autocast(images.device.type, torch.bfloat16):
+        features = model(images).float()
+    features.sin().sum().backward()
+    return features
+
+
 def penalised(model, images):
     features = model(images)
     slopes = torch.autograd.grad(features.sin().sum(), list(model.parameters()), create_graph=True)
@@ -65,3 +75,13 @@ def assert_as_torch(model, images, work=first_order, own=True):
     assert found.keys() == expected.keys()
     for name, value in expected.items():
         assert error(found[name], value) <= 1e-4, name
+
+
+def assert_as_accurate_as_torch_in_bfloat16(model, images, monkeypatch):
+    plain, exact = deepcopy(model), results(deepcopy(model).double(), images.double(), first_order)
+    ours = results(model, images, in_bfloat16)
+    monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", "1")
+    torchs = results(plain, images, in_bfloat16)
+    assert used_own_kernels(model) and not used_own_kernels(plain)
+    for part, value in exact.items():
+        assert error(ours[part], value) <= 3 * error(torchs[part], value) + 4 * ROUNDING, part

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,7 @@ import torch
 
 from skewbench.benchmark.networks.frozen_norms import unfold_frozen_norms
 from skewbench.benchmark.networks.kernels.fitting import triton_works
-from skewbench.benchmark.networks.resnet import used_own_kernels
-from tests.networks import error, first_order, fused_blocks, network, results
-
-ROUNDING = 2**-8
-"""The largest relative error of a bfloat16."""
+from tests.networks import ROUNDING, assert_as_accurate_as_torch_in_bfloat16, fused_blocks, network
 
 
 def on_a_gpu(test):
@@ -58,13 +53,6 @@ def test_a_convolution_and_its_gradients_are_rounded_once(side, inputs, outputs)
     assert {name: off for name, off in found.items() if not off < ROUNDING} == {}
 
 
-def in_bfloat16(model, images):
-    with torch.autocast("cuda", torch.bfloat16):
-        features = model(images).float()
-    features.sin().sum().backward()
-    return features
-
-
 NETWORKS = {
     "training": lambda: (network(), torch.randn(128, 3, 32, 32)),
     "evaluating": lambda: (network().eval(), torch.randn(37, 3, 32, 32)),
@@ -77,10 +65,4 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_is_as_accurate_as_on_torchs_kernels(monkeypatch, name):
     model, images = (each.cuda() for each in NETWORKS[name]())
-    plain, exact = deepcopy(model), results(deepcopy(model).double(), images.double(), first_order)
-    ours = results(model, images, in_bfloat16)
-    monkeypatch.setenv("SKEWBENCH_TORCH_KERNELS", "1")
-    torchs = results(plain, images, in_bfloat16)
-    assert used_own_kernels(model) and not used_own_kernels(plain)
-    for part, value in exact.items():
-        assert error(ours[part], value) <= 3 * error(torchs[part], value) + 4 * ROUNDING, part
+    assert_as_accurate_as_torch_in_bfloat16(model, images, monkeypatch)

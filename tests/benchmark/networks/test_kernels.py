@@ -6,14 +6,23 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import conv2d
 from torch.nn.utils import parametrizations
 
 from skewbench.benchmark.networks import resnet
 from skewbench.benchmark.networks.kernels import build
+from skewbench.benchmark.networks.kernels.calls import convolve, convolve_backward
 from skewbench.benchmark.networks.resnet import used_own_kernels
 from skewbench.benchmark.networks.statistics import momentum, norms
 from skewbench.core.store import Store
-from tests.networks import assert_as_torch, first_order, network, penalised
+from tests.networks import (
+    assert_as_accurate_as_torch_in_bfloat16,
+    assert_as_torch,
+    error,
+    first_order,
+    network,
+    penalised,
+)
 from tests.training import plan_of, train, write_grid
 
 RUNNABLE = {"AVX512": ["AVX512", "AVX2"], "AVX2": ["AVX2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
@@ -30,8 +39,35 @@ def one_thread():
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("shape", [(2, 32, 32), (11, 8, 8), (37, 4, 4), (3, 13, 22), (5, 3, 7), (9, 1, 1)])
 def test_features_gradients_and_statistics_are_torchs(monkeypatch, capability, training, shape):
-    monkeypatch.setattr(resnet, "own_kernels", lambda threads: build.compiled(capability))
+    monkeypatch.setattr(resnet, "own_kernels", lambda threads, dtype: build.compiled(capability, dtype))
     assert_as_torch(network().train(training), torch.randn(shape[0], 3, *shape[1:]))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_network_in_bfloat16_is_as_accurate_as_on_torchs_kernels(monkeypatch, training):
+    assert_as_accurate_as_torch_in_bfloat16(network().train(training), torch.randn(9, 3, 16, 16), monkeypatch)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 16), (32, 64)])
+def test_a_convolution_in_bfloat16_rounds_what_it_reads_and_writes(inputs, outputs):
+    def rounded(values):
+        return values.bfloat16().float()
+
+    kernels = build.own_kernels(1, torch.bfloat16)
+    source, norm = torch.randn(3, 8, 8, inputs), torch.randn(3, inputs)
+    weight = rounded(torch.randn(outputs, inputs, 3, 3))
+    done, *_ = convolve(kernels, source, norm, None, weight, keep_input=False)
+    gradient, slopes = torch.randn_like(done.output), torch.zeros(4, outputs)
+    slopes[0] = 1
+    of_weight, of_norm, _ = convolve_backward(kernels, done, gradient, slopes, None)
+
+    maps = rounded(((source - norm[0]) * norm[1] + norm[2]).relu()).requires_grad_()
+    output = conv2d(maps.permute(0, 3, 1, 2), weight.requires_grad_(), None, outputs // inputs, 1)
+    output.permute(0, 2, 3, 1).backward(rounded(gradient))
+    # A sum in another order can fall on the other side of a tie.
+    assert (done.output == rounded(output.permute(0, 2, 3, 1))).float().mean() > 0.98
+    assert (of_norm == rounded(maps.grad * (maps > 0))).float().mean() > 0.98
+    assert error(of_weight, weight.grad) < 2e-4
 
 
 def test_frozen_parameters_and_norms_stay_so():
@@ -77,10 +113,13 @@ def test_a_variance_far_below_its_mean_is_not_lost():
     torch.testing.assert_close(model[0][1].running_var.double(), expected, rtol=2e-3, atol=0)
 
 
-def test_a_nan_reaches_the_features():
+@pytest.mark.parametrize("halved", [False, True])
+def test_a_nan_reaches_the_features(halved):
     images = torch.randn(4, 3, 8, 8)
     images[1, 0, 3, 3] = torch.nan
-    assert network(8).eval()(images).isnan().any(1).tolist() == [False, True, False, False]
+    with torch.autocast("cpu", torch.bfloat16, enabled=halved):
+        features = network(8).eval()(images)
+    assert features.isnan().any(1).tolist() == [False, True, False, False]
 
 
 def test_an_images_features_do_not_depend_on_its_batch():

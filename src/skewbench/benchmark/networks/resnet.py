@@ -72,9 +72,9 @@ class ResNet(nn.Sequential):
 
             chain = GpuChain(layers, self._maps_again)
             return chain if chain.can_run(images) else None
-        in_float32 = images.is_cpu and not torch.is_autocast_enabled("cpu")
-        kernels = own_kernels(torch.get_num_threads()) if in_float32 else None
-        return CpuChain(layers, self._maps_again, kernels) if kernels else None
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+        kernels = own_kernels(torch.get_num_threads(), dtype) if images.is_cpu else None
+        return CpuChain(layers, self._maps_again, kernels, dtype) if kernels else None
 
     def _maps_again(self, images: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         layers = nn.Sequential(*list(self)[:-2])

@@ -30,7 +30,7 @@ class Resolver:
 
 
 def _cpu_gains_by_bfloat16(recipe: Recipe) -> bool:
-    """skewbench's own kernels are faster still, and they are float32."""
+    """skewbench's own kernels are faster still, and gain nothing by bfloat16."""
     return cpu_computes_in_bfloat16() and not (
         recipe.network.is_cifar_resnet and own_kernels(environment.threads())
     )

@@ -26,18 +26,18 @@ INSTRUCTIONS = {"AVX512": ("-mavx512f", "-mavx512dq"), "AVX2": ("-mavx2",)}
 log = logging.getLogger(__name__)
 
 
-def own_kernels(threads: int) -> Kernels | None:
+def own_kernels(threads: int, dtype: torch.dtype = torch.float32) -> Kernels | None:
     """None where torch's are to be used. Ours have one thread."""
-    if environment.torch_kernels() or threads > 1:
+    if environment.torch_kernels() or threads > 1 or dtype not in (torch.float32, torch.bfloat16):
         return None
-    return compiled(torch.backends.cpu.get_cpu_capability())
+    return compiled(torch.backends.cpu.get_cpu_capability(), dtype)
 
 
 @cache
-def compiled(capability: str) -> Kernels | None:
+def compiled(capability: str, dtype: torch.dtype) -> Kernels | None:
     if capability not in INSTRUCTIONS:
         return None
-    command = [*COMMAND, *INSTRUCTIONS[capability]]
+    command = [*COMMAND, *INSTRUCTIONS[capability], f"-DBFLOAT16={dtype == torch.bfloat16:d}"]
     try:
         return {pair: _load([*command, f"-DINPUTS={pair[0]}", f"-DOUTPUTS={pair[1]}"]) for pair in CHANNELS}
     except (OSError, subprocess.CalledProcessError) as error:

@@ -21,17 +21,19 @@ quietly = np.errstate(all="ignore")
 @dataclass(frozen=True)
 class CpuChain(Chain):
     kernels: Kernels
+    dtype: torch.dtype
+    """What the kernels round to."""
 
     @quietly
     def forward(self, images: Tensor, tape: list[Tensor | None] | None) -> Tensor:
         """`tape` gains each layer's `Pass`, and then its norm's mean, scale, shift and inverse deviation."""
         padding = 0, min(CHANNELS)[0] - images.shape[1]
-        source = pad(images.permute(0, 2, 3, 1), padding).contiguous()
+        source = pad(self._rounded(images).permute(0, 2, 3, 1), padding).contiguous()
         rows = shortcut = block_input = None
         for number, (convolution, norm) in enumerate(self.layers):
             weight = convolution.weight if number else pad(convolution.weight, (0, 0, 0, 0, *padding))
             done, mean, variance = convolve(
-                self.kernels, source, rows, shortcut, weight, keep_input=number % 2 == 1
+                self.kernels, source, rows, shortcut, self._rounded(weight), keep_input=number % 2 == 1
             )
             source = done.output
             mean, variance = _statistics(norm, mean, variance, count=source.numel() // len(weight))
@@ -42,11 +44,13 @@ class CpuChain(Chain):
             if tape is not None:
                 tape += [*done, rows]
         assert rows is not None and shortcut is not None
-        return (source - rows[0]).mul_(rows[1]).add_(rows[2]).add_(shortcut).relu_().permute(0, 3, 1, 2)
+        maps = (source - rows[0]).mul_(rows[1]).add_(rows[2]).add_(shortcut).relu_()
+        return maps.permute(0, 3, 1, 2).to(self.dtype)
 
     @quietly
     def backward(self, gradient: Tensor, tape: Sequence[Any], live: Sequence[bool]) -> list[Tensor]:
         *_, output, rows = tape
+        gradient = gradient.float()
         sums = _array(torch.stack([gradient.sum((0, 1, 2)), (gradient * (output - rows[0])).sum((0, 1, 2))]))
         each, found = len(tape) // len(self.layers), []
         for number, (convolution, _) in reversed(list(enumerate(self.layers))):
@@ -63,6 +67,9 @@ class CpuChain(Chain):
             weight_gradient, gradient, sums = convolve_backward(self.kernels, done, gradient, slopes, bypass)
             found.append(weight_gradient[:, : convolution.in_channels])
         return found[::-1]
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        return values if self.dtype == torch.float32 else values.to(self.dtype).to(values.dtype)
 
 
 def _array(tensor: Tensor | None) -> Rows:

@@ -1,4 +1,4 @@
-/* A 3x3 convolution with the BatchNorm, shortcut and ReLU before it, on one CPU core, in float32.
+/* A 3x3 convolution with the BatchNorm, shortcut and ReLU before it, on one CPU core.
 
    It is F(4x4, 3x3) of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016), whose
    names for the matrices A, B and G are kept. A 6x6 tile of the input gives 4x4 outputs for 36 products in
@@ -6,7 +6,10 @@
 
    Images are channels-last. A few at a time go through all steps, so that they stay in the cache.
    The compiler is given INPUTS and OUTPUTS, the channels, so that it can keep the sums in registers.
-   Both are 16, 32 or 64, and a layer that doubles its channels has a stride of 2. */
+   Both are 16, 32 or 64, and a layer that doubles its channels has a stride of 2.
+
+   All tensors and sums are float32. If BFLOAT16 is 1, the maps and their gradients are rounded to that format,
+   in the same places as on a GPU. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +28,7 @@ enum { IN_PANEL = TILES * INPUTS + LINE, OUT_PANEL = TILES * OUTPUTS + LINE };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int mask __attribute__((vector_size(4 * LANES)));
+typedef unsigned bits __attribute__((vector_size(4 * LANES)));
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
 /* Inlined into their callers, the products run out of registers. */
@@ -56,6 +60,11 @@ INLINE vec normalised(vec value, const float *norm, long channels, long c) {
 
 /* A NaN passes, as it does in torch, so that a run which diverges is seen to. */
 INLINE vec where_positive(vec gate, vec value) { return (vec)((mask)value & ~(gate <= 0)); }
+
+/* A bfloat16 is the upper half of a float32. Ties go to the even one. */
+INLINE vec rounded(vec value) {
+    return BFLOAT16 ? (vec)(((bits)value + 0x7fff + ((bits)value >> 16 & 1)) & 0xffff0000) : value;
+}
 
 /* Sums over one image are float32, and those over the batch float64. */
 INLINE void add_sums(double *sums, long channels, const float *first, const float *second) {
@@ -307,7 +316,7 @@ static void read_input(Work *work, Layer layer, long n, long slot) {
                 if (layer.norm) {
                     value = normalised(value, layer.norm, INPUTS, at & (INPUTS - 1));
                     if (layer.shortcut) value += AT(layer.shortcut + first + at);
-                    value = where_positive(value, value);
+                    value = rounded(where_positive(value, value));
                     if (layer.input) AT(layer.input + first + at) = value;
                 }
                 AT(row + at) = value;
@@ -324,7 +333,7 @@ static void write_output(Work *work, Layer layer, long n, long slot) {
         for (long y = 0; y < least(OUT_SIDE, work->out_height - OUT_SIDE * strip); y++)
             for (long x = 0; x < work->out_width; x++)
                 UNROLLED(int c = 0; c < OUTPUTS; c += LANES, at += LANES) {
-                    vec value = AT(work->out_canvas + y * work->out_row + x * OUTPUTS + c);
+                    vec value = rounded(AT(work->out_canvas + y * work->out_row + x * OUTPUTS + c));
                     AT(layer.output + at) = value;
                     value -= AT(layer.output + c);
                     sum[c / LANES] += value, squares[c / LANES] += value * value;
@@ -341,8 +350,9 @@ static void read_gradient(Work *work, Layer layer, long n, long slot) {
             if (y >= work->out_height) memset(row, 0, 4 * length);
             else for (long at = 0; at < length; at += LANES) {
                 long c = at & (OUTPUTS - 1);
-                AT(row + at) = AT(layer.gradient + first + at) * AT(layer.slopes + c) +
-                               normalised(AT(layer.output + first + at), layer.slopes + OUTPUTS, OUTPUTS, c);
+                vec value = AT(layer.gradient + first + at) * AT(layer.slopes + c) +
+                            normalised(AT(layer.output + first + at), layer.slopes + OUTPUTS, OUTPUTS, c);
+                AT(row + at) = rounded(value);
             }
         }
         transform_strip(work, times_a, work->out_canvas, 0, slot * work->down + strip, 0);
@@ -365,7 +375,7 @@ static void write_gradient(Work *work, Layer layer, long n, long slot) {
                     if (layer.bypass) value += AT(layer.bypass + at);
                     if (layer.input) value = where_positive(AT(layer.input + at), value);
                     else value = where_positive(normalised(source, layer.norm, INPUTS, c), value);
-                    AT(layer.norm_gradient + at) = value;
+                    AT(layer.norm_gradient + at) = value = rounded(value);
                     sum[c / LANES] += value, moment[c / LANES] += value * (source - AT(layer.norm + c));
                 }
     }
