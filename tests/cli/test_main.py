@@ -1,8 +1,10 @@
 import errno
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,28 @@ def skewbench(*words, **options):
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-m", "skewbench", *words]
     return subprocess.run(command, env=os.environ | ascii_locale, stderr=subprocess.PIPE, **options)
+
+
+@pytest.fixture(autouse=True)
+def usual_interrupts():
+    yield
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def test_two_interrupts_at_once_are_one_and_a_later_one_counts(monkeypatch):
+    moments, interrupted = [100.0, 100.001, 101.0], []
+
+    def app(**_):
+        for moment in moments:
+            monkeypatch.setattr(cli, "time", SimpleNamespace(monotonic=lambda moment=moment: moment))
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                interrupted.append(moment)
+
+    monkeypatch.setattr(cli, "app", app)
+    cli.main()
+    assert interrupted == [100.0, 101.0]
 
 
 def test_an_oserror_is_one_line_and_exit_2(monkeypatch, capsys):

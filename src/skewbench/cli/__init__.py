@@ -3,7 +3,9 @@
 import io
 import logging
 import os
+import signal
 import sys
+import time
 from contextlib import suppress
 from typing import NoReturn
 
@@ -29,6 +31,8 @@ app.add_typer(store.commands, name="store", help="Measure, tidy and merge stores
 
 
 def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        _merge_close_interrupts()
     logging.basicConfig(format="skewbench: %(message)s")
     for stream in (sys.stdout, sys.stderr):
         # An ASCII locale can encode neither a table's ± nor a user's names.
@@ -45,6 +49,19 @@ def main() -> None:
     except OSError as error:
         cause = error.strerror or " ".join(str(error).split())
         _fail(f"{error.filename}: {cause}" if error.filename else cause)
+
+
+def _merge_close_interrupts() -> None:
+    """`timeout -s INT` signals twice, and a second interrupt inside the first breaks Python's locks."""
+    quiet_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal quiet_until
+        if (now := time.monotonic()) >= quiet_until:
+            quiet_until = now + 0.5
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
 
 
 def _flush() -> None:
