@@ -140,12 +140,17 @@ class Benchmark:
         print(f"A step on {recipe} against ce's {1000 * ce:.3g} ms: {ratios}", flush=True)
 
     def kernels(self):
-        for recipe in ("cifar-short", "cifar-standard"):
-            settings = {"precision": "float32"}
+        for recipe, precision in (
+            ("cifar-short", "float32"),
+            ("cifar-standard", "float32"),
+            ("cifar-standard", "bfloat16"),
+        ):
+            settings = {"precision": precision}
             times = self.ours("kernels", self.cifar, recipe, ["ce"], settings, 3, cores=1)["step_seconds"]
             own = times.pop("own")
             ratios = ", ".join(f"{name} {seconds / own:.2f}x" for name, seconds in times.items())
-            print(f"A ce step on {recipe} against our kernels' {1000 * own:.3g} ms: {ratios}", flush=True)
+            work = f"A ce step on {recipe} in {precision}"
+            print(f"{work} against our kernels' {1000 * own:.3g} ms: {ratios}", flush=True)
 
     def per_step(self, work, title, steps, worker_counts, cores):
         # Untrained weights take the same time, and need no download.
